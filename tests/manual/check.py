@@ -8,7 +8,6 @@ import argparse
 import functools
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,6 +23,8 @@ MODELS = {
     "model.tflite": "examples/shapes/shapes.tflite",
     "model.tosa": "examples/shapes/shapes.tosa",
 }
+# Anything else might install packages or start a build.
+HARMLESS = ("carina", "build/carina", "tools/embed", "cat", "cmp", "grep", "head", "ls")
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 NUMBER = re.compile(r" *\d[\d,.]*")
 
@@ -41,7 +42,8 @@ class Shell:
             "PATH": f"{carina.parent}{os.pathsep}{os.environ['PATH']}",
             "CARINA_CACHE_DIR": str(folder / "cache"),
         }
-        (folder / "build").symlink_to(carina.parent)
+        (folder / "build").mkdir()
+        (folder / "build/carina").symlink_to(carina)
         for name in SOURCE_FOLDERS:
             (folder / name).symlink_to(ROOT / name)
         for name, source in MODELS.items():
@@ -49,7 +51,7 @@ class Shell:
 
     def attempt(self, script):
         return subprocess.run(
-            [shutil.which("bash"), "-e", "-c", script],
+            ["bash", "-e", "-c", script],
             cwd=self.folder,
             env=self.environment,
             stdin=subprocess.DEVNULL,
@@ -60,6 +62,9 @@ class Shell:
         )
 
     def run(self, script, fails=False):
+        for program in re.findall(r"(?:^|[|;&]) *([^\s#|;&]+)", script.replace("\\\n", ""), re.M):
+            if program not in HARMLESS:
+                raise Fault(f"this test does not run {program}; mark the block 'not run'")
         done = self.attempt(script)
         if done.returncode != int(fails):
             raise Fault(f"exits with status {done.returncode}:\n{done.stdout}")
