@@ -135,7 +135,9 @@ static_assert(evaluated_at_compile_time() == 187 - 128);
 
 TEST_CASE("every kernel gives the recorded results of TensorFlow Lite or TFLite Micro") {
   std::set<std::string_view> unrecorded;
-  for (const operator_info& info : operator_table) unrecorded.insert(info.name);
+  for (const operator_info& info : operator_table) {
+    if (info.tflite_code >= 0) unrecorded.insert(info.name);
+  }
   for (const test::recorded_case& recorded : recorded_cases()) {
     CAPTURE(recorded.name);
     const result<model> loaded = read_tflite(recorded.file);

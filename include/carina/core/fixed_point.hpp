@@ -71,6 +71,18 @@ constexpr std::int32_t rescale(std::int64_t x, quantised_multiplier factor) {
   return rounding_shift_right(high_multiply(widened, factor.value), left - factor.shift);
 }
 
+/// x * factor with one rounding, ties towards +infinity, for `x` of up to 32 bits.
+constexpr std::int64_t rescale_once(std::int64_t x, quantised_multiplier factor) {
+  const int right = 31 - factor.shift;
+  return (x * factor.value + ((std::int64_t{1} << right) >> 1)) >> right;
+}
+
+/// `rescale_once`, saturated, or `rescale`.
+constexpr std::int32_t rescale_either(std::int64_t x, quantised_multiplier factor, bool once) {
+  if (!once) return rescale(x, factor);
+  return saturate<std::int32_t>(rescale_once(static_cast<std::int32_t>(x), factor));
+}
+
 /// TFLite's scaling of a 64-bit sum: a 16-bit factor, and one rounding with ties towards +infinity.
 constexpr std::int32_t rescale_wide(std::int64_t x, quantised_multiplier factor) {
   const int right = std::max(15 - factor.shift, 1);

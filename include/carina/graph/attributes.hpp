@@ -13,12 +13,23 @@ enum class activation : std::uint8_t { identity, relu, relu_n1_to_1, relu6, tanh
 enum class padding : std::uint8_t { same, valid };
 enum class mirror_mode : std::uint8_t { reflect, symmetric };
 
+/// Where a resize finds its outputs along one axis, in equal fractions of an input pixel.
+struct resize_steps {
+  int per_input = 1;
+  int per_output = 1;
+  int first = 0;
+
+  friend constexpr bool operator==(resize_steps, resize_steps) = default;
+};
+
 /// The options of a node. Each operator reads only the few that concern it.
 struct attributes {
   carina::activation activation = activation::identity;
 
   // Convolutions and pooling.
   carina::padding padding = padding::valid;
+  size_2d pad_before{0, 0};  ///< If `stated`, in place of `padding`.
+  size_2d pad_after{0, 0};
   size_2d stride{};
   size_2d dilation{};
   size_2d window{};
@@ -43,6 +54,8 @@ struct attributes {
   // Resizes.
   bool align_corners = false;
   bool half_pixel_centers = false;
+  resize_steps resize_rows{};  ///< `op::interpolate`.
+  resize_steps resize_columns{};
 
   // BATCH_MATMUL.
   bool adjoint_lhs = false;
@@ -62,6 +75,16 @@ struct attributes {
   int subgraph = 0;
   std::string_view container{};
   std::string_view shared_name{};
+
+  // Arithmetic as TOSA states it: in integers, with the node's `factors`, whatever the scales.
+  bool stated = false;
+  bool rounds_once = false;          ///< Ties upwards; otherwise twice, as in `rescale`.
+  bool operands_round_once = false;  ///< ADD and SUB.
+  bool rounds_shift = false;         ///< ARITHMETIC_RIGHT_SHIFT.
+  int shift = 0;  ///< Rightwards in `op::plain_mul`; leftwards, on the operands of ADD and SUB.
+  std::int32_t input_zero_point = 0;  ///< RESCALE, which ignores those of its tensors.
+  std::int32_t output_zero_point = 0;
+  value_range clamp = range_of(element_type::int64);  ///< On stored results.
 
   friend constexpr bool operator==(const attributes&, const attributes&) = default;
 };

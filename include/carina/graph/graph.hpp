@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "carina/core/bytes.hpp"
+#include "carina/core/fixed_point.hpp"
 #include "carina/core/vector.hpp"
 #include "carina/graph/attributes.hpp"
 #include "carina/graph/operators.hpp"
@@ -24,12 +25,19 @@ struct node {
   int source = none;
   bool kept_on_cpu = false;  ///< At the user's wish. No pass changes or removes such a node.
 
+  /// With `attributes.stated`: one, or one for each channel. ADD and SUB have their operands' and
+  /// then their result's, PRELU those of its two branches, and SOFTMAX its 256 exponentials.
+  vector<quantised_multiplier> factors{};
+
   template <operator_type... Ops>
   constexpr bool is() const {
     return ((kind == kind_of<Ops>) || ...);
   }
   constexpr const operator_info& info() const { return operator_table[kind]; }
   constexpr std::string_view name() const { return is<op::foreign>() ? foreign_name : info().name; }
+  constexpr quantised_multiplier factor(int channel = 0) const {
+    return factors[factors.size() > 1 ? channel : 0];
+  }
   constexpr bool has_input(int index) const {
     return index < inputs.size() && inputs[index] != none;
   }
@@ -44,6 +52,7 @@ struct graph {
   vector<int> inputs{};
   vector<int> outputs{};
   byte_pool pool{};
+  bool cpu_fallback = true;  ///< False when its runtime has no kernels, as with TOSA.
 
   constexpr int add(tensor added) {
     tensors.push_back(std::move(added));

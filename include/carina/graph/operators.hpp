@@ -220,6 +220,39 @@ struct assign_variable {
   static constexpr operator_info info{"ASSIGN_VARIABLE", 144, 2, 2, family::stateful};
 };
 
+// TOSA's operators that differ from all of TFLite's. They work on stored values, broadcast, and
+// define no result for a sum that overflows or a shift by less than 0.
+/// (x - input_zero_point) * factors[channel], rounded, + output_zero_point, clamped.
+struct rescale { static constexpr operator_info info{"RESCALE", -1, 1, 1, family::pointwise}; };
+/// Interpolates int16 values between the 513 points of input 1, in units of 2^-7.
+struct table { static constexpr operator_info info{"TABLE", -1, 2, 2, family::layer}; };
+struct plain_add { static constexpr operator_info info{"ADD", -1, 2, 2, family::pointwise}; };
+struct plain_sub { static constexpr operator_info info{"SUB", -1, 2, 2, family::pointwise}; };
+/// The int32 product, divided by 2^shift with ties upwards. Without a shift it wraps.
+struct plain_mul { static constexpr operator_info info{"MUL", -1, 2, 2, family::pointwise}; };
+struct plain_sum { static constexpr operator_info info{"REDUCE_SUM", -1, 2, 2, family::layer}; };
+struct arithmetic_right_shift {
+  static constexpr operator_info info{"ARITHMETIC_RIGHT_SHIFT", -1, 2, 2, family::pointwise};
+};
+struct logical_left_shift {
+  static constexpr operator_info info{"LOGICAL_LEFT_SHIFT", -1, 2, 2, family::pointwise};
+};
+struct logical_right_shift {
+  static constexpr operator_info info{"LOGICAL_RIGHT_SHIFT", -1, 2, 2, family::pointwise};
+};
+struct bitwise_and {
+  static constexpr operator_info info{"BITWISE_AND", -1, 2, 2, family::pointwise};
+};
+struct bitwise_or {
+  static constexpr operator_info info{"BITWISE_OR", -1, 2, 2, family::pointwise};
+};
+struct bitwise_xor {
+  static constexpr operator_info info{"BITWISE_XOR", -1, 2, 2, family::pointwise};
+};
+struct clz { static constexpr operator_info info{"CLZ", -1, 1, 1, family::pointwise}; };
+/// A bilinear resize whose sums are not divided, but scaled by the node's one factor.
+struct interpolate { static constexpr operator_info info{"RESIZE", -1, 1, 1, family::layer}; };
+
 /// Any function of one 8-bit or boolean tensor. Input 1 is a constant of the output's type with 256
 /// entries, indexed from the least value of input 0's type.
 struct lookup { static constexpr operator_info info{"LOOKUP", -1, 2, 2, family::layer}; };
@@ -248,7 +281,10 @@ inline constexpr auto operators = hana::tuple_t<
     op::gather, op::gather_nd, op::scatter_nd, op::depth_to_space, op::space_to_depth,
     op::space_to_batch_nd, op::batch_to_space_nd, op::resize_nearest_neighbor, op::shape, op::fill,
     op::range, op::zeros_like, op::broadcast_args, op::call_once, op::var_handle, op::read_variable,
-    op::assign_variable, op::lookup, op::ethos_u, op::foreign>;
+    op::assign_variable, op::rescale, op::table, op::plain_add, op::plain_sub, op::plain_mul,
+    op::plain_sum, op::arithmetic_right_shift, op::logical_left_shift, op::logical_right_shift,
+    op::bitwise_and, op::bitwise_or, op::bitwise_xor, op::clz, op::interpolate, op::lookup,
+    op::ethos_u, op::foreign>;
 
 /// One row per operator type; a node's `kind` is its row.
 inline constexpr auto operator_table = tabulate(operators, [](auto type) { return type.info; });

@@ -124,8 +124,10 @@ class shape_rules : shape_algebra {
       require(lost < size, "has a window of ", window, " that does not fit its input, ", in(0));
       return dimension(ceil_div(size - lost, stride));
     };
-    return shape{in(0)[0], along(in(0)[1], window.h, a_.dilation.h, a_.stride.h),
-                 along(in(0)[2], window.w, a_.dilation.w, a_.stride.w), channels};
+    const std::int64_t rows = std::int64_t{in(0)[1]} + a_.pad_before.h + a_.pad_after.h;
+    const std::int64_t columns = std::int64_t{in(0)[2]} + a_.pad_before.w + a_.pad_after.w;
+    return shape{in(0)[0], along(rows, window.h, a_.dilation.h, a_.stride.h),
+                 along(columns, window.w, a_.dilation.w, a_.stride.w), channels};
   }
 
   constexpr inferred_shape matrix_product() {

@@ -21,7 +21,8 @@ constexpr value_range including(value_range range, std::int64_t value) {
 constexpr bool reads_padding(const graph& g, const node& n) {
   if (n.is<op::fully_connected>()) return false;
   const reference::window_geometry window = reference::window_of(g, n);
-  return window.rows.after > 0 || window.columns.after > 0;
+  return std::max({window.rows.before, window.rows.after, window.columns.before,
+                   window.columns.after}) > 0;
 }
 
 /// The bias of one channel of a convolution or FULLY_CONNECTED, limited so that sums cannot
@@ -35,11 +36,7 @@ constexpr std::int64_t bias_of(const graph& g, const node& n, int channel) {
 class layer_bounds {
  public:
   constexpr layer_bounds(const graph& g, const node& n)
-      : g_{g},
-        n_{n},
-        finish_{n, g.output_of(n)},
-        padded_{reads_padding(g, n)},
-        wide_{reference::has_wide_sums(g, n)} {}
+      : g_{g}, n_{n}, finish_{n, g.output_of(n)}, padded_{reads_padding(g, n)}, rounded_{g, n} {}
 
   /// Exact if the channel is constant; otherwise the whole of the activation's range.
   constexpr value_range operator()(int channel, value_range input) const {
@@ -68,7 +65,7 @@ class layer_bounds {
 
  private:
   constexpr std::int64_t output(std::int64_t sum, quantised_multiplier factor) const {
-    return finish_(wide_ ? rescale_wide(sum, factor) : rescale(sum, factor));
+    return finish_(rounded_(sum, factor));
   }
 
   /// Scaling is monotonic as long as nothing wraps, so only the two ends matter.
@@ -82,7 +79,7 @@ class layer_bounds {
   const node& n_;
   reference::output_stage finish_;
   bool padded_;
-  bool wide_;
+  reference::sum_rounding rounded_;
 };
 
 /// The bounds of a channel after a node without weights that keeps channels apart.
@@ -91,15 +88,19 @@ constexpr value_range bounds_after(const graph& g, const node& n, value_range in
   const reference::output_stage finish{n, output};
   if (n.info().family == family::reshape) return input;
   if (n.is<op::pad>()) return including(input, output.zero_point());
+  if (n.is<op::padv2>()) return including(input, g.input_of(n, 2).at(0));
   if (input.min != input.max) return finish.range;
 
   std::int64_t value = finish.range.clamp(input.min);  // Pools keep a constant as it is.
-  if (n.is<op::lookup>()) {
+  if (reference::averages_distances(n)) {
+    value = finish(input.min - g.input_of(n).zero_point());
+  } else if (n.is<op::lookup>()) {
     value = g.input_of(n, 1).at(input.min - range_of(g.input_of(n).type).min);
   } else if (n.is<op::mean>()) {
     const std::int64_t count = g.input_of(n).shape.elements() / output.shape.elements();
-    value = finish(rescale(count * (input.min - g.input_of(n).zero_point()),
-                           reference::mean_multiplier(g, n, count)));
+    value =
+        finish(rescale_either(count * (input.min - g.input_of(n).zero_point()),
+                              reference::mean_multiplier(g, n, count), n.attributes.rounds_once));
   }
   return {value, value};
 }

@@ -42,6 +42,11 @@ constexpr bool is_rewritable(const graph& g, const node& n) {
          is_understood(g, n) && !g.output_of(n).quantisation.per_channel();
 }
 
+/// True for a RESCALE whose result depends on an element's channel as well as its value.
+constexpr bool varies_by_channel(const node& n) {
+  return n.is<op::rescale>() && n.factors.size() > 1;
+}
+
 /// True when every operand but the `data` is a constant, or is left out.
 constexpr bool has_constant_parameters(const graph& g, const node& n, int data = 0) {
   for (int i = 0; i < n.inputs.count(); ++i) {

@@ -52,7 +52,7 @@ class channel_pruner {
   constexpr bool keeps_apart(const node& n, int channels) const {
     if (n.info().family != family::reshape &&
         !n.is<op::depthwise_conv_2d, op::average_pool_2d, op::max_pool_2d, op::mean, op::pad,
-              op::lookup>()) {
+              op::padv2, op::lookup>()) {
       return false;
     }
     if (!has_constant_parameters(g_, n) || !is_rewritable(g_, n) ||
@@ -159,6 +159,7 @@ class channel_pruner {
         n = make_reshape(g_, n.inputs[0], n.outputs[0]);
       } else if (i == 0 || n.is<op::depthwise_conv_2d>()) {
         keep_channels(n.inputs[1], i == 0 ? 0 : 3, live);
+        if (n.factors.size() > 1) n.factors = selected(n.factors.data(), n.factors.size(), 1, live);
         if (!n.has_input(2)) continue;
         tensor bias = g_.input_of(n, 2);  // Layers often share a bias, so each gets its own.
         bias.shape = {live.count()};

@@ -28,6 +28,7 @@ constexpr shape full_shape(const graph& g, const node& n, int output) {
 
 constexpr bool treats_axes_alike(const graph& g, const node& n) {
   const attributes& a = n.attributes;
+  if (varies_by_channel(n)) return false;
   if (n.is<op::strided_slice>()) {
     return (a.ellipsis_mask | a.new_axis_mask | a.shrink_axis_mask) == 0 &&
            g.input_of(n, 1).shape.elements() == g.input_of(n).shape.rank();

@@ -78,6 +78,7 @@ class function_tracer {
   /// The one narrow tensor on which a node's result depends, or `none`.
   constexpr int root_of(const node& n) const {
     if (n.info().family != family::pointwise && !n.is<op::lookup>()) return none;
+    if (varies_by_channel(n)) return none;
     int root = none;
     for (int i = 0; i < n.inputs.count(); ++i) {
       const int input = n.inputs[i];

@@ -125,7 +125,9 @@ constexpr void set_scaling(command_writer& out, const primitive& p, layout in, l
   out.set(ofm_zero_point, p.ofm.zero_point);
   out.set(ifm_precision,
           precision_of(p.ifm, in, isa::input_precision::size) |
-              (scales_operands ? isa::input_precision::operand_scaling(p.operand_scaling) : 0));
+              (scales_operands ? isa::input_precision::operand_scaling(p.operand_scaling) |
+                                     isa::input_precision::rounding(p.operand_rounding)
+                               : 0));
   out.set(ofm_precision, precision_of(p.ofm, result, isa::output_precision::size) |
                              isa::output_precision::global_scale(uses_global_scale(p.operation)) |
                              isa::output_precision::rounding(p.rounding));

@@ -125,7 +125,8 @@ class u85_kernel_writer {
     if (p_.operand_scaling != operand_scaling::both_16_bit) {
       const int headroom_bits = p_.ifm.element_bytes() == 1 ? 20 : 15;
       const int scaled = p_.operand_scaling == operand_scaling::first_32_bit ? 0 : 1;
-      set_input_scale(scaled, p_.operand_scale, rounding::double_round, headroom_bits);
+      const bool twice = p_.operand_rounding == rounding::double_round;
+      set_input_scale(scaled, p_.operand_scale, p_.operand_rounding, twice ? headroom_bits : 0);
       return set_input_scale(1 - scaled, {1U << (headroom_bits - 1), 0});
     }
     set_input_scale(0, p_.operand_scale, rounding::double_round, p_.operand_headroom);

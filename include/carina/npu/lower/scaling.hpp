@@ -16,9 +16,15 @@ constexpr scaling as_scaling(quantised_multiplier factor) {
   return {static_cast<std::uint32_t>(factor.value), 31 - factor.shift};
 }
 
-/// The same, refusing the node if `rescale` would wrap for values up to `magnitude`.
+/// The hardware's name for how the node rounds its result.
+constexpr rounding rounding_of(const node& n) {
+  return n.attributes.rounds_once ? rounding::natural : rounding::double_round;
+}
+
+/// `as_scaling`, refusing the node if `rescale` would wrap for values up to `magnitude`.
 constexpr scaling checked_scaling(context& c, quantised_multiplier factor, std::int64_t magnitude) {
-  if (factor.shift > 0 && magnitude > std::int64_t{INT32_MAX} >> factor.shift) {
+  if (!c.attributes().rounds_once && factor.shift > 0 &&
+      magnitude > std::int64_t{INT32_MAX} >> factor.shift) {
     c.refuse("its scales call for a factor near 2^", factor.shift, ", which overflows 32 bits");
   }
   return as_scaling(factor);

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "carina/graph/attributes.hpp"
 #include "carina/graph/element_type.hpp"
 #include "carina/npu/program/view.hpp"
 #include "carina/npu/target/operation.hpp"
@@ -15,15 +16,6 @@ enum class curve : std::uint8_t { identity, table, tanh, sigmoid };
 enum class role : std::uint8_t { ifm, ifm2, ofm };
 
 inline constexpr role roles[] = {role::ifm, role::ifm2, role::ofm};
-
-/// Where a resize finds its outputs along one axis, in equal fractions of an input pixel.
-struct resize_steps {
-  int per_input = 1;
-  int per_output = 1;
-  int first = 0;  ///< Less than one input pixel from 0.
-
-  friend constexpr bool operator==(resize_steps, resize_steps) = default;
-};
 
 /// One operation over whole feature maps, with all its arithmetic spelt out.
 ///
@@ -46,7 +38,7 @@ struct primitive {
   bool row_by_row = false;
   /// U85, for a 1x1 `sum_pool`: the columns of `ifm` are the channels of `ofm`, and the reverse.
   bool transposes = false;
-  resize_steps resize_rows{};
+  resize_steps resize_rows{};  ///< Starts less than one input pixel from 0.
   resize_steps resize_columns{};
 
   std::int32_t scalar = 0;
@@ -54,7 +46,8 @@ struct primitive {
   npu::operand_scaling operand_scaling = operand_scaling::both_16_bit;
   /// As in the OPA_SCALE register: for the first operand if `both_16_bit`, else for the one named.
   scaling operand_scale{};
-  scaling second_operand_scale{};  ///< Only if `both_16_bit`.
+  scaling second_operand_scale{};                           ///< Only if `both_16_bit`.
+  npu::rounding operand_rounding = rounding::double_round;  ///< Unless `both_16_bit`.
   /// A U85 takes any two operand scales, each with a left shift of so many bits folded into it.
   int operand_headroom = 0;
 

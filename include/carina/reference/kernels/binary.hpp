@@ -114,7 +114,8 @@ constexpr void run_scaled_arithmetic(execution& e, const tensor& lhs, const tens
   };
   if (e.n.is<op::mul>()) {
     const quantised_multiplier factor = product_multiplier(e.g, e.n);
-    combine([=](std::int64_t a, std::int64_t b) { return rescale(a * b, factor); });
+    const bool once = e.n.attributes.rounds_once;
+    combine([=](std::int64_t a, std::int64_t b) { return rescale_either(a * b, factor, once); });
   } else if (e.n.is<op::div>()) {
     const quantised_multiplier factor = quotient_multiplier(e.g, e.n);
     combine([=](std::int64_t a, std::int64_t b) { return scaled_quotient(a, b, factor); });
@@ -129,9 +130,8 @@ constexpr void run_scaled_arithmetic(execution& e, const tensor& lhs, const tens
     const std::int64_t sign = e.n.is<op::add>() ? 1 : -1;
     const bool squared = e.n.is<op::squared_difference>();
     combine([=](std::int64_t a, std::int64_t b) {
-      const std::int64_t sum = rescale(a << common.left_shift, common.lhs) +
-                               sign * rescale(b << common.left_shift, common.rhs);
-      return rescale(squared ? sum * sum : sum, common.output);
+      const std::int64_t sum = common.combine(a, b, sign);
+      return common.finish(squared ? sum * sum : sum);
     });
   }
 }

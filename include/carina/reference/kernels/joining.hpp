@@ -64,7 +64,7 @@ constexpr void run_join(execution& e) {
   for (int operand = 0; operand < e.n.inputs.count(); ++operand) {
     const tensor& part = e.in(operand);
     const layout places = cursor.next(part.shape);
-    if (e.n.is<op::pack>() || !is_scaled(part) || !is_scaled(whole) ||
+    if (e.n.is<op::pack>() || e.n.attributes.stated || !is_scaled(part) || !is_scaled(whole) ||
         (part.scale() == whole.scale() && part.zero_point() == whole.zero_point())) {
       places.scatter(part, e.outputs[0]);
       continue;

@@ -85,7 +85,7 @@ struct batch_product {
 
 constexpr bool inspect_batch_product(inspection& c) {
   const bool real = is_real(c.in(0)) && is_real(c.in(1)) && is_real(c.out());
-  const bool scaled = is_scaled(c.in(0)) && is_scaled(c.in(1)) && is_scaled(c.out());
+  const bool scaled = is_scaled(c.in(0)) && is_scaled(c.in(1)) && has_scaled_output(c);
   if (!c.has_rank(0, 2, shape::max_rank) || !c.has_rank(1, 2, shape::max_rank) ||
       !c.supports_types(real || scaled)) {
     return false;

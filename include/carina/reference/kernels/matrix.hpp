@@ -91,7 +91,7 @@ class layer_output {
   constexpr layer_output(execution& e, int channels)
       : to_{e.outputs[0].data()},
         type_{e.out().type},
-        wide_{has_wide_sums(e.g, e.n)},
+        rounded_{e.g, e.n},
         bounds_{bounds_of(e.n)},
         finish_{e.n, e.out()},
         channels_(channels) {
@@ -114,8 +114,7 @@ class layer_output {
   constexpr void append(int c, std::int64_t sum) {
     const channel& own = channels_[c];
     const auto biased = static_cast<std::int64_t>(static_cast<std::uint64_t>(sum) + own.bias);
-    store_element(to_, type_, written_++,
-                  finish_(wide_ ? rescale_wide(biased, own.factor) : rescale(biased, own.factor)));
+    store_element(to_, type_, written_++, finish_(rounded_(biased, own.factor)));
   }
 
  private:
@@ -127,12 +126,17 @@ class layer_output {
 
   char* to_;
   element_type type_;
-  bool wide_;
+  sum_rounding rounded_;
   real_range bounds_;
   output_stage finish_;
   vector<channel> channels_;
   std::int64_t written_ = 0;
 };
+
+/// Stated arithmetic may also keep its sums as they are.
+constexpr bool has_scaled_output(const site& s) {
+  return is_scaled(s.out()) || (s.n.attributes.stated && s.out().type == int32);
+}
 
 /// Checks the types of a layer whose weights have their output channels along `axis`.
 constexpr bool inspect_weights(inspection& c, int axis) {
@@ -143,7 +147,7 @@ constexpr bool inspect_weights(inspection& c, int axis) {
   const element_type bias_type = biased ? c.in(bias).type : int32;
   const bool real =
       is_real(input) && is_real(weights) && is_real(c.out()) && (!biased || bias_type == float32);
-  const bool scaled = is_scaled(input) && is_scaled(c.out()) && is_quantised(weights) &&
+  const bool scaled = is_scaled(input) && has_scaled_output(c) && is_quantised(weights) &&
                       is_8_bit(weights) &&
                       (bias_type == int32 || (bias_type == int64 && input.type == int16));
   return c.supports_types(real || scaled) &&

@@ -66,8 +66,7 @@ struct softmax_row {
 };
 
 constexpr void run_softmax_8_bit(execution& e) {
-  const vector<std::int32_t> exponentials =
-      softmax_exponentials(e.in().scale(), e.n.attributes.beta);
+  const vector<std::int32_t> exponentials = softmax_exponentials(e.g, e.n);
   const value_range range = range_of(e.out().type);
   const int spare_bits = 31 - 8 * size_of(e.out().type);
   for_each_row(e, [&](std::int64_t first, std::int64_t end) {

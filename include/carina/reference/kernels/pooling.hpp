@@ -22,10 +22,10 @@ constexpr float pool_reals(const tensor& image, const vector<tap>& taps, int cha
 }
 
 constexpr std::int64_t pool_integers(const tensor& image, const vector<tap>& taps, int channel,
-                                     bool average) {
+                                     bool average, std::int32_t zero_point) {
   std::int64_t value = average ? 0 : INT64_MIN;
   for (const tap& t : taps) {
-    const std::int64_t x = image.at(t.pixel * image.shape[3] + channel);
+    const std::int64_t x = image.at(t.pixel * image.shape[3] + channel) - zero_point;
     value = average ? value + x : std::max(value, x);
   }
   return average ? rounding_divide(value, taps.size()) : value;
@@ -35,14 +35,17 @@ constexpr void run_pool(execution& e) {
   const tensor& image = e.in();
   const bool average = e.n.is<op::average_pool_2d>();
   const real_range bounds = bounds_of(e.n);
-  const value_range range = activation_range(bounds, e.out());
+  const value_range range = output_range(e.n, e.out());
+  const bool centred = averages_distances(e.n);
+  const std::int32_t from = centred ? image.zero_point() : 0;
+  const std::int32_t to = centred ? e.out().zero_point() : 0;
   std::int64_t written = 0;
   for_each_window(e, [&](const vector<tap>& taps) {
     for (int channel = 0; channel < image.shape[3]; ++channel, ++written) {
       if (is_real(image)) {
         e.put_real(written, bounds.clamp(pool_reals(image, taps, channel, average)));
       } else {
-        e.put(written, range.clamp(pool_integers(image, taps, channel, average)));
+        e.put(written, range.clamp(pool_integers(image, taps, channel, average, from) + to));
       }
     }
   });

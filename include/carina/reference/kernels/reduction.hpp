@@ -65,7 +65,8 @@ constexpr void run_reduction(execution& e) {
   } else if (is_quantised(input) && e.n.is<op::mean, op::sum>()) {
     const quantised_multiplier factor = mean_multiplier(e.g, e.n, divisor);
     e.generate([&](std::int64_t i) {
-      return finish(rescale(totals[i] - count * input.zero_point(), factor));
+      return finish(rescale_either(totals[i] - count * input.zero_point(), factor,
+                                   e.n.attributes.rounds_once));
     });
   } else {
     e.generate([&](std::int64_t i) { return totals[i] / divisor; });

@@ -67,8 +67,10 @@ constexpr value_range activation_range(real_range bounds, const tensor& output) 
           math::is_finite(bounds.max) ? quantise(bounds.max, output) : whole.max};
 }
 
-constexpr value_range activation_range(activation fused, const tensor& output) {
-  return activation_range(bounds_of(fused), output);
+/// The stored values that the node lets through to its output.
+constexpr value_range output_range(const node& n, const tensor& output) {
+  const value_range active = activation_range(bounds_of(n), output);
+  return {active.clamp(n.attributes.clamp.min), active.clamp(n.attributes.clamp.max)};
 }
 
 /// The last step of most integer kernels: scale, add the zero point, clamp.
@@ -77,7 +79,7 @@ struct output_stage {
   value_range range{};
 
   constexpr output_stage(const node& n, const tensor& output)
-      : zero_point{output.zero_point()}, range{activation_range(bounds_of(n), output)} {}
+      : zero_point{output.zero_point()}, range{output_range(n, output)} {}
 
   constexpr std::int64_t operator()(std::int64_t scaled) const {
     return range.clamp(scaled + zero_point);

@@ -20,10 +20,25 @@ struct common_scale {
   quantised_multiplier lhs{};
   quantised_multiplier rhs{};
   quantised_multiplier output{};
+  bool operands_round_once = false;
+  bool rounds_once = false;
+
+  /// The sum, or with a `sign` of -1 the difference, on the common scale.
+  constexpr std::int64_t combine(std::int64_t a, std::int64_t b, std::int64_t sign) const {
+    return rescale_either(a << left_shift, lhs, operands_round_once) +
+           sign * rescale_either(b << left_shift, rhs, operands_round_once);
+  }
+  constexpr std::int32_t finish(std::int64_t combined) const {
+    return rescale_either(combined, output, rounds_once);
+  }
 };
 
 /// For ADD, SUB and SQUARED_DIFFERENCE.
 constexpr common_scale common_scale_of(const graph& g, const node& n) {
+  if (const attributes& a = n.attributes; a.stated) {
+    return {a.shift,      n.factors[0],          n.factors[1],
+            n.factors[2], a.operands_round_once, a.rounds_once};
+  }
   const float lhs = g.input_of(n, 0).scale();
   const float rhs = g.input_of(n, 1).scale();
   const float output = g.output_of(n).scale();
@@ -62,6 +77,7 @@ constexpr common_scale comparison_scale_of(const graph& g, const node& n) {
 
 /// For MUL.
 constexpr quantised_multiplier product_multiplier(const graph& g, const node& n) {
+  if (n.attributes.stated) return n.factor();
   const float product = math::multiply(g.input_of(n, 0).scale(), g.input_of(n, 1).scale());
   return quantise_multiplier(math::divide(product, g.output_of(n).scale()));
 }
@@ -99,6 +115,7 @@ constexpr bool is_portable(const graph& g, const node& n) {
 /// From the first input's scale to the output's: for QUANTIZE, SUM, the RELUs, ABS and NEG, and
 /// for the non-negative values of LEAKY_RELU and PRELU.
 constexpr quantised_multiplier identity_multiplier(const graph& g, const node& n) {
+  if (n.attributes.stated) return n.factors.front();
   const tensor& input = g.input_of(n);
   const float output = g.output_of(n).scale();
   const bool in_double = n.is<op::quantize, op::mean, op::sum>() ||
@@ -109,6 +126,7 @@ constexpr quantised_multiplier identity_multiplier(const graph& g, const node& n
 
 /// For the negative values of LEAKY_RELU, and for PRELU's products of those with its slopes.
 constexpr quantised_multiplier slope_multiplier(const graph& g, const node& n) {
+  if (n.attributes.stated) return n.factors.back();
   const tensor& input = g.input_of(n);
   const float slope = n.is<op::prelu>() ? g.input_of(n, 1).scale() : n.attributes.alpha;
   const float output = g.output_of(n).scale();
@@ -121,6 +139,7 @@ constexpr quantised_multiplier slope_multiplier(const graph& g, const node& n) {
 /// For MEAN: scales the sum of `count` values, each less the zero point.
 constexpr quantised_multiplier mean_multiplier(const graph& g, const node& n, std::int64_t count) {
   const quantised_multiplier whole = identity_multiplier(g, n);
+  if (n.attributes.stated) return whole;
   const int log2_count = 63 - std::countl_zero(static_cast<std::uint64_t>(count));
   const int bits = std::min({log2_count, 32, 31 + whole.shift});
   return {static_cast<std::int32_t>((std::int64_t{whole.value} << bits) / count),

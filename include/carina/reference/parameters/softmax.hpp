@@ -7,6 +7,7 @@
 #include "carina/core/fixed_point_functions.hpp"
 #include "carina/core/math.hpp"
 #include "carina/core/vector.hpp"
+#include "carina/graph/graph.hpp"
 #include "carina/reference/parameters/tables.hpp"
 
 namespace carina::reference {
@@ -29,6 +30,22 @@ constexpr vector<std::int32_t> softmax_exponentials(float input_scale, float bet
     table[distance] = fixed::exp_of_negative(rescale(-distance, scaling.to_q5));
   }
   return table;
+}
+
+constexpr vector<std::int32_t> softmax_exponentials(const graph& g, const node& n) {
+  if (!n.attributes.stated) return softmax_exponentials(g.input_of(n).scale(), n.attributes.beta);
+  vector<std::int32_t> table;
+  for (const quantised_multiplier exponential : n.factors) table.push_back(exponential.value);
+  return table;
+}
+
+/// The halved inverse reaches exactly 1/2, which TFLite doubles to just under 1. That takes one off
+/// a large exponential, and so matters only to one that the last shift finds on a tie.
+constexpr bool saturation_shows(const vector<std::int32_t>& exponentials) {
+  for (const std::int32_t power : exponentials) {
+    if (power > 1 << 30 && power % (1 << 14) == 0) return true;
+  }
+  return false;
 }
 
 /// Scales an int16 difference so that -65535 stands for -10.

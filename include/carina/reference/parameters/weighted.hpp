@@ -21,6 +21,7 @@ constexpr quantised_multiplier per_tensor_multiplier(float input, float weight, 
 
 /// The factor from the sums of one output channel to the output.
 constexpr quantised_multiplier channel_multiplier(const graph& g, const node& n, int channel) {
+  if (n.attributes.stated) return n.factor(channel);
   const tensor& input = g.input_of(n, data_operand(n));
   const quantisation& weights = g.input_of(n, 1).quantisation;
   const float output = g.output_of(n).scale();
@@ -39,5 +40,18 @@ constexpr bool has_wide_sums(const graph& g, const node& n) {
   return (n.has_input(bias) ? g.input_of(n, bias).type : n.attributes.bias_type) !=
          element_type::int32;
 }
+
+/// Takes a layer's sums to its output's scale.
+struct sum_rounding {
+  bool wide;
+  bool once;
+
+  constexpr sum_rounding(const graph& g, const node& n)
+      : wide{has_wide_sums(g, n)}, once{n.attributes.rounds_once} {}
+
+  constexpr std::int32_t operator()(std::int64_t sum, quantised_multiplier factor) const {
+    return wide ? rescale_wide(sum, factor) : rescale_either(sum, factor, once);
+  }
+};
 
 }  // namespace carina::reference

@@ -40,7 +40,7 @@ namespace detail {
 constexpr primitive product_stage(const context& c) {
   return {.output_scale = sum_scaling_of(c).scaling(),
           .rounding = sum_scaling_of(c).rounding(),
-          .clamp = reference::activation_range(c.attributes().activation, c.output_tensor())};
+          .clamp = reference::output_range(c.node(), c.output_tensor())};
 }
 
 /// Multiplies every row of `a` by every row of `b`, when neither is a filter.

@@ -105,7 +105,9 @@ struct lowering<Op> {
     const quantised_multiplier factor =
         reference::mean_multiplier(c.graph(), c.node(), mean ? count : 1);
     if (mean || from.element_bytes() > 1) {
-      return sum_into(c.output(), {.output_scale = checked_scaling(c, factor, largest)});
+      return sum_into(c.output(), {.output_scale = checked_scaling(c, factor, largest),
+                                   .rounding = rounding_of(c.node()),
+                                   .clamp = reference::output_range(c.node(), c.output_tensor())});
     }
     const detail::float_sum exact{c, count};
     if (const scaling matching = exact.matching_factor(); matching.multiplier != 0) {

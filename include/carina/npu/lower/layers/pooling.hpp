@@ -14,11 +14,12 @@ namespace carina::npu {
 
 namespace detail {
 
-/// TFLite pools the stored values, whatever the zero points.
 constexpr window_job pooling_job(context& c, operation kind) {
   window_job job = window_job_of(c);
-  job.input = job.input.raw();
-  job.output = job.output.raw();
+  if (!reference::averages_distances(c.node())) {
+    job.input = job.input.raw();
+    job.output = job.output.raw();
+  }
   job.settings.operation = kind;
   return job;
 }
@@ -134,8 +135,9 @@ constexpr bool try_averaging_over_padding(context& c, window_job job) {
       job.across.taps > sub_kernel_size || !absorb_padding(c, job, source, value)) {
     return false;
   }
-  const channel_scale scale{std::int64_t{value} * job.down.taps * job.across.taps,
-                            division_for(c, job)};
+  const channel_scale scale{
+      std::int64_t{value - job.input.zero_point} * job.down.taps * job.across.taps,
+      division_for(c, job)};
   job.input.zero_point = value;
   job.settings.operation = operation::depthwise;
   job.settings.filter = all_ones(c, job, scale);
@@ -146,7 +148,8 @@ constexpr bool try_averaging_over_padding(context& c, window_job job) {
 /// A U85 divides each window by its own count, and is known to round as TFLite does.
 constexpr bool try_native_average(context& c, const window_job& job) {
   const bool padded = job.padded(image::rows) || job.padded(image::columns);
-  if (!c.accelerator().is_u85() || !padded ||
+  if (!c.accelerator().is_u85() || !padded || job.input.zero_point != 0 ||
+      job.output.zero_point != 0 ||
       std::max(job.down.taps, job.across.taps) > largest_padded_average ||
       std::max(job.down.stride, job.across.stride) > largest_stride ||
       std::ranges::max(job.input.shape) > largest_dimension) {
@@ -166,7 +169,13 @@ struct lowering<op::max_pool_2d> {
       "One pool, with any stride or window; a large window goes along rows and then down columns. "
       "It "
       "absorbs a PAD of the least value before it.";
-  static constexpr constraint constraints[] = {quantised_data, same_type};
+  static constexpr constraint constraints[] = {
+      {"The data is int8, uint8 or int16.", quantise_the_model,
+       [](const context& c) {
+         using enum element_type;
+         return check_type(c.input_tensor(), {int8, uint8, int16});
+       }},
+      same_type};
 
   static constexpr void lower(context& c) {
     window_job job = detail::pooling_job(c, operation::max_pool);

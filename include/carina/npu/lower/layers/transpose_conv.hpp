@@ -28,7 +28,8 @@ struct spreading {
 
   /// The window that holds every input of the first outputs of some phases.
   constexpr sliding window(interval phases) const {
-    const int last = (phases.end - 1 + before) / stride;
+    const int greatest = phases.end - 1 + before;
+    const int last = greatest < 0 ? -ceil_div(-greatest, stride) : greatest / stride;
     const int least = phases.begin + before - (taps - 1);
     const int first = least > 0 ? ceil_div(least, stride) : least / stride;
     return {.taps = std::max(last - first + 1, 1), .before = -first};
@@ -67,8 +68,7 @@ struct lowering<op::transpose_conv> {
     window_job job{.input = c.input(2),
                    .settings = {.operation = operation::convolution,
                                 .rounding = sum_scaling_of(c).rounding(),
-                                .clamp = reference::activation_range(c.attributes().activation,
-                                                                     c.output_tensor())}};
+                                .clamp = reference::output_range(c.node(), c.output_tensor())}};
     for (int row = 0; row < std::min(down.stride, height); ++row) {
       for (int column = 0; column < std::min(across.stride, width) && !c.refused();
            column += merged) {

@@ -18,25 +18,27 @@ inline constexpr std::int64_t largest_total_weight = std::int64_t{127} * 65536;
 /// How TFLite takes a sum to the output's scale.
 struct sum_scaling {
   quantised_multiplier factor{};
-  bool wide = false;  ///< As in `rescale_wide`; otherwise as in `rescale`.
+  bool wide = false;  ///< As in `rescale_wide`.
+  bool once = false;  ///< As in `rescale_once`. With neither, as in `rescale`.
 
   constexpr npu::scaling scaling() const {
     if (!wide) return as_scaling(factor);
     return {static_cast<std::uint32_t>(factor.short_value()), std::max(15 - factor.shift, 1)};
   }
   constexpr npu::rounding rounding() const {
-    return wide ? rounding::natural : rounding::double_round;
+    return wide || once ? rounding::natural : rounding::double_round;
   }
   /// Beyond this magnitude TFLite's scaling wraps, whereas the hardware's saturates.
   constexpr std::int64_t largest_sum() const {
+    if (once && !wide) return INT64_MAX;
     if (factor.shift > 0) return INT32_MAX >> factor.shift;
-    return wide ? std::int64_t{INT32_MAX} << -factor.shift : INT64_MAX;
+    return wide ? std::int64_t{INT32_MAX} << std::min(-factor.shift, 31) : INT64_MAX;
   }
 };
 
 constexpr sum_scaling sum_scaling_of(const context& c, int channel = 0) {
   return {reference::channel_multiplier(c.graph(), c.node(), channel),
-          reference::has_wide_sums(c.graph(), c.node())};
+          reference::has_wide_sums(c.graph(), c.node()), c.attributes().rounds_once};
 }
 
 /// An optional operand that has values, or null.
@@ -68,7 +70,8 @@ constexpr void add_channel(context& c, filter& f, std::int64_t bias, sum_scaling
 constexpr void add_channels(context& c, filter& f, int outputs) {
   const tensor* const bias = optional_input(c, reference::bias_operand(c.node()));
   const std::int64_t magnitude = magnitude_of(c.input(reference::data_operand(c.node())));
-  const bool per_channel = c.input_tensor(1).quantisation.per_channel();
+  const bool per_channel =
+      c.input_tensor(1).quantisation.per_channel() || c.node().factors.size() > 1;
   const sum_scaling common = sum_scaling_of(c);
   f.channels.reserve(outputs);
   for (int channel = 0; channel < outputs; ++channel) {
@@ -96,6 +99,10 @@ inline constexpr constraint quantised_activations{
     quantise_the_model, [](const context& c) {
       const tensor& data = c.input_tensor(reference::data_operand(c.node()));
       status outcome = check_activations(data);
+      if (outcome && c.attributes().stated) {
+        using enum element_type;
+        return check_type(c.output_tensor(), {int8, uint8, int16, int32});
+      }
       if (outcome) outcome = check_type(c.output_tensor(), {data.type});
       return outcome ? check_activations(c.output_tensor()) : outcome;
     }};
@@ -105,7 +112,7 @@ inline constexpr constraint quantised_weights{
     quantise_the_model, [](const context& c) -> status {
       using enum element_type;
       const tensor& weights = c.input_tensor(1);
-      const bool is_unsigned = c.output_tensor().type == uint8;
+      const bool is_unsigned = c.input_tensor(reference::data_operand(c.node())).type == uint8;
       if (status typed = check_type(weights, {is_unsigned ? uint8 : int8}); !typed) return typed;
       if (!weights.quantisation.present()) return fail("the weights have no scale");
       if (c.attributes().shuffled_weights) return fail("the weights are shuffled for a CPU kernel");
@@ -118,7 +125,8 @@ inline constexpr constraint symmetric_weights{
     "0.",
     "quantise the weights symmetrically", [](const context& c) {
       const tensor& weights = c.input_tensor(1);
-      const bool exempt = weights.type == element_type::uint8 || c.node().is<op::fully_connected>();
+      const bool exempt = weights.type == element_type::uint8 ||
+                          c.node().is<op::fully_connected>() || c.attributes().stated;
       return exempt && !weights.quantisation.per_channel() ? status{} : check_symmetric(weights);
     }};
 

@@ -29,7 +29,7 @@ struct lowering<Op> {
       const array from = c.input(index).reshaped(to.shape);
       first += to.shape[axis];
       if (to.shape[axis] == 0) continue;
-      if (rescales(c.input_tensor(index), c.output_tensor())) {
+      if (!c.attributes().stated && rescales(c.input_tensor(index), c.output_tensor())) {
         rescale_input(c, to, from, index);
       } else if (to.shape == whole.shape) {
         pass_through(c, from);

@@ -34,7 +34,32 @@ constexpr formula with_scaled_operand(formula sum, const reference::common_scale
       first ? operand_scaling::first_32_bit : operand_scaling::second_32_bit;
   sum.settings.operand_scale = as_scaling(first ? scale.lhs : scale.rhs);
   sum.settings.operand_scale.shift -= scale.left_shift;
+  sum.settings.operand_rounding =
+      scale.operands_round_once ? rounding::natural : rounding::double_round;
   return sum.scaled(as_scaling(scale.output));
+}
+
+/// The same in 32-bit steps, for stated factors that the hardware's operand scaling cannot take.
+constexpr formula in_wide_steps(context& c, operation op, const operand_pair& in,
+                                const reference::common_scale& scale) {
+  const auto on_common_scale = [&](const array& a, quantised_multiplier factor) {
+    if (!scale.operands_round_once) {
+      return c.let(rescaled(c.let(widened(c, a) * (1 << scale.left_shift)), factor));
+    }
+    factor.shift += scale.left_shift;
+    return c.let(rescaled(widened(c, a), factor).rounded(rounding::natural));
+  };
+  const array lhs = on_common_scale(in.lhs, scale.lhs);
+  return rescaled(c.let(formula::of(op, lhs, on_common_scale(in.rhs, scale.rhs))), scale.output);
+}
+
+constexpr formula in_reference_steps(context& c, operation op, const operand_pair& in,
+                                     const reference::common_scale& scale) {
+  const bool native = scale.left_shift == (in.lhs.element_bytes() == 1 ? 20 : 15) &&
+                      (scale.lhs == one_half || scale.rhs == one_half);
+  return (native ? with_scaled_operand(formula::of(op, in.lhs, in.rhs), scale)
+                 : in_wide_steps(c, op, in, scale))
+      .rounded(rounding_of(c.node()));
 }
 
 /// Divided by a power of two, with ties away from zero.
@@ -45,19 +70,22 @@ constexpr array coarsened(context& c, const array& a, int bits) {
 /// The cheapest exact form of a quantised sum or difference.
 constexpr formula quantised_sum(context& c, operation op, const operand_pair& in) {
   const reference::common_scale scale = reference::common_scale_of(c.graph(), c.node());
-  if (scale.left_shift == 1) {
+  if (scale.left_shift == 1 && !c.attributes().stated) {
     const array lhs = coarsened(c, in.lhs, -scale.lhs.shift);
     return formula::of(op, lhs, coarsened(c, in.rhs, -scale.rhs.shift));
   }
   const std::int64_t reach = magnitude_of(in.lhs) + magnitude_of(in.rhs);
-  const scaling output_scale = checked_scaling(c, scale.output, reach << (scale.left_shift - 1));
+  const scaling output_scale = checked_scaling(c, scale.output, (reach << scale.left_shift) / 2);
   const formula sum = formula::of(op, in.lhs, in.rhs);
   if (in.lhs.type == element_type::int16) {
     constexpr std::uint16_t half_shifted = 1 << 14;
-    return scale.lhs == scale.rhs ? sum.weighted(half_shifted, half_shifted).scaled(output_scale)
-                                  : with_scaled_operand(sum, scale);
+    if (scale.left_shift != 15 || scale.lhs != one_half || scale.rhs != one_half)
+      return in_reference_steps(c, op, in, scale);
+    return sum.weighted(half_shifted, half_shifted)
+        .scaled(output_scale)
+        .rounded(rounding_of(c.node()));
   }
-  if (c.accelerator().is_u85()) return with_scaled_operand(sum, scale);  // No slower there.
+  if (c.accelerator().is_u85()) return in_reference_steps(c, op, in, scale);  // No slower there.
   const value_range range = output_range(c);
   const std::int32_t zero_point = c.output().zero_point;
   const operand_weights weights =
@@ -66,7 +94,7 @@ constexpr formula quantised_sum(context& c, operation op, const operand_pair& in
                             centred_range(in.rhs),
                             {range.min - zero_point, range.max - zero_point},
                             op == operation::add ? 1 : -1});
-  if (!weights.found()) return with_scaled_operand(sum, scale);
+  if (!weights.found()) return in_reference_steps(c, op, in, scale);
   return sum.weighted(weights.lhs, weights.rhs).scaled(weights.gain).rounded(rounding::natural);
 }
 
@@ -98,7 +126,9 @@ struct lowering<op::mul> {
     const operand_pair in{c};
     const scaling scale = checked_scaling(c, reference::product_multiplier(c.graph(), c.node()),
                                           magnitude_of(in.lhs) * magnitude_of(in.rhs));
-    c.store(c.output(), (in.lhs * in.rhs).scaled(scale).clamped(output_range(c)));
+    c.store(
+        c.output(),
+        (in.lhs * in.rhs).scaled(scale).rounded(rounding_of(c.node())).clamped(output_range(c)));
   }
 };
 

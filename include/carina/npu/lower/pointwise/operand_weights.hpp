@@ -26,11 +26,9 @@ struct sum_problem {
   value_range output{};
   int sign = 1;  ///< Of the second term.
 
-  /// What TFLite computes.
+  /// What the reference computes.
   constexpr std::int64_t operator()(std::int64_t x, std::int64_t y) const {
-    const std::int64_t sum = rescale(x << scale.left_shift, scale.lhs) +
-                             std::int64_t{sign} * rescale(y << scale.left_shift, scale.rhs);
-    return output.clamp(rescale(sum, scale.output));
+    return output.clamp(scale.finish(scale.combine(x, y, sign)));
   }
 };
 
@@ -100,7 +98,7 @@ constexpr operand_weights find_operand_weights(const sum_problem& p) {
   const double rhs_slope =
       detail::real_value(p.scale.rhs) * unit * math::power_of_two(p.scale.left_shift);
   const double steeper = std::max(lhs_slope, rhs_slope);
-  if (steeper > 256 || steeper < 0x1p-12) return {};
+  if (steeper > 256 || steeper < 0x1p-12 || unit > 0x1p-11) return {};
 
   // TFLite strays by under one unit for each operand and one for the sum; a fourth is to spare.
   const vector<detail::close_call> calls =

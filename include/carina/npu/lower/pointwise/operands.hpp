@@ -32,7 +32,7 @@ struct operand_pair {
 
 /// The stored values that the node's activation lets through.
 constexpr value_range output_range(const context& c) {
-  return reference::activation_range(reference::bounds_of(c.node()), c.output_tensor());
+  return reference::output_range(c.node(), c.output_tensor());
 }
 
 inline constexpr constraint quantised_or_int32{

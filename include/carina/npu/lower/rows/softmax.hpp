@@ -54,18 +54,8 @@ constexpr array saturating_sums(context& c, const row_layout& rows, const array&
   return sum;
 }
 
-/// The halved inverse reaches exactly 1/2, which TFLite doubles to just under 1. That takes one off
-/// a large exponential, and so matters only to one that the last shift finds on a tie.
-constexpr bool saturation_shows(const vector<std::int32_t>& exponentials) {
-  for (const std::int32_t power : exponentials) {
-    if (power > 1 << 30 && power % (1 << 14) == 0) return true;
-  }
-  return false;
-}
-
 constexpr void lower_8_bit_softmax(context& c, const row_layout& rows) {
-  const vector<std::int32_t> exponentials =
-      reference::softmax_exponentials(c.input_tensor().scale(), c.attributes().beta);
+  const vector<std::int32_t> exponentials = reference::softmax_exponentials(c.graph(), c.node());
   if (rows.length() == 2) return two_class_softmax{rows, exponentials}.emit(c);
 
   // For many rows, a second table is faster than a shift, and no exponential need be kept.
@@ -79,7 +69,7 @@ constexpr void lower_8_bit_softmax(context& c, const row_layout& rows) {
 
   const array zeros = c.let(leading_zeros(sum));
   array shift = c.let(12 + 31 - 8 * rows.output.element_bytes() - zeros);
-  const bool saturate = saturation_shows(exponentials);
+  const bool saturate = reference::saturation_shows(exponentials);
   array inverse = half_inverse(c, normalised(c, sum, zeros));
   if (saturate) inverse = c.let(c.let(minimum(inverse, (1 << 30) - 1)) + inverse);
   if (c.accelerator().is_u85() && rows.length() >= 1 << (8 * rows.output.element_bytes())) {

@@ -27,7 +27,7 @@ constexpr window_job window_job_of(context& c) {
           c.output(),
           {window.taps.h, options.stride.h, options.dilation.h, window.rows.before},
           {window.taps.w, options.stride.w, options.dilation.w, window.columns.before},
-          {.clamp = reference::activation_range(options.activation, c.output_tensor())}};
+          {.clamp = reference::output_range(c.node(), c.output_tensor())}};
 }
 
 namespace detail {
