@@ -154,8 +154,8 @@ TEST_CASE("every kernel gives the recorded results of TensorFlow Lite or TFLite 
       }
     }
   }
-  CHECK(unrecorded == std::set<std::string_view>{"ASSIGN_VARIABLE", "CALL_ONCE", "CUSTOM", "LOOKUP",
-                                                 "READ_VARIABLE", "VAR_HANDLE", "ethos-u"});
+  CHECK(unrecorded ==
+        std::set<std::string_view>{"ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE"});
 }
 
 TEST_CASE("a damaged node is refused or runs, and never crashes") {
