@@ -96,9 +96,6 @@ result<byte_vector> read_file(const std::string& path, std::int64_t max_bytes) {
 result<model_file> read_model(const std::string& path) {
   result<byte_vector> contents = read_file(path, tflite::max_file_bytes);
   if (!contents) return contents.error();
-  if (contents->size() >= 8 && std::string_view{contents->data() + 4, 4} == "TOSA") {
-    return fail(path, ": a TOSA model, which Carina cannot read; it takes only .tflite files");
-  }
   result<model> loaded = engine::read(*contents);
   if (!loaded) return about(path, loaded.error());
   return model_file{*std::move(contents), *std::move(loaded)};

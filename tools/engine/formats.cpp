@@ -1,11 +1,11 @@
 #include "engine/formats.hpp"
 
-#include "carina/formats/tflite_reader.hpp"
+#include "carina/formats/model_reader.hpp"
 #include "carina/formats/tflite_writer.hpp"
 
 namespace carina::engine {
 
-result<model> read(bytes contents) { return read_tflite(contents); }
+result<model> read(bytes contents) { return read_model(contents); }
 
 result<byte_vector> write(const model& m) { return write_tflite(m); }
 

@@ -8,7 +8,7 @@
 /// touches.
 namespace carina::engine {
 
-/// See `read_tflite`.
+/// See `read_model`.
 result<model> read(bytes contents);
 
 /// See `write_tflite`.

@@ -12,7 +12,7 @@
 #include <iterator>
 #include <string>
 
-#include "carina/formats/tflite_reader.hpp"
+#include "carina/formats/model_reader.hpp"
 #include "carina/reference/interpreter.hpp"
 
 namespace {
@@ -32,7 +32,7 @@ void write_record(int index, bytes value) {
 }
 
 status dump(bytes file, bytes inputs) {
-  const result<model> loaded = read_tflite(file);
+  const result<model> loaded = read_model(file);
   if (!loaded) return loaded.error();
   const graph& g = loaded->main();
   reference::interpreter machine{*loaded};

@@ -20,6 +20,9 @@ struct quantised_multiplier {
   friend constexpr bool operator==(quantised_multiplier, quantised_multiplier) = default;
 };
 
+/// One, for `rescale_once`.
+inline constexpr quantised_multiplier unit_multiplier{1, 31};
+
 /// Factors under 2^-32 become 0, and those of 2^31 or more saturate.
 constexpr quantised_multiplier quantise_multiplier(double real) {
   if (math::is_nan(real) || math::abs(real) < 0x1p-33) return {};

@@ -74,9 +74,9 @@ constexpr result<model> load_model() {
     if (status sound = validate(*made); !sound) return sound;
     return made;
   } else if constexpr (std::convertible_to<decltype(Model), bytes>) {
-    return read_tflite(Model);
+    return read_model(Model);
   } else {
-    return read_tflite(as_characters<Model>);
+    return read_model(as_characters<Model>);
   }
 }
 

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "carina/core/bytes.hpp"
+#include "carina/core/status.hpp"
 
 /// Bounds-checked reading of FlatBuffers, with no schema.
 ///
@@ -26,16 +27,39 @@ constexpr T load_scalar(const char* from) {
   }
 }
 
+/// True when bytes 4 to 7 name this kind of file.
+constexpr bool has_identifier(bytes contents, std::string_view identifier) {
+  return contents.size() >= 8 && std::string_view{contents.data() + 4, 4} == identifier;
+}
+
 class table;
 
 /// Must outlive the tables and arrays read from it.
 class file {
  public:
   constexpr explicit file(bytes contents)
-      : data_{contents.data()}, size_{static_cast<std::int64_t>(contents.size())} {}
+      : data_{contents.data()},
+        size_{static_cast<std::int64_t>(contents.size())},
+        budget_{4 * size_ + (1 << 22)} {}
 
   constexpr bool damaged() const { return damaged_; }
   constexpr table root();
+
+  /// Tables may share their vectors, so a small file can describe an enormous model. A reader pays
+  /// for what it copies, which keeps time and memory proportional to the size of the file.
+  constexpr bool afford(std::int64_t cost) {
+    if (budget_ >= 0) budget_ -= cost;
+    return budget_ >= 0;
+  }
+
+  constexpr status soundness() const {
+    if (damaged_) {
+      return fail("the file is truncated or damaged: it refers to data outside its ", size_,
+                  " bytes");
+    }
+    if (budget_ < 0) return fail("the file is damaged: it describes far more than it can hold");
+    return {};
+  }
 
   constexpr bytes slice(std::int64_t position, std::int64_t size) {
     if (!holds(position, size)) return {};
@@ -61,10 +85,11 @@ class file {
  private:
   const char* data_;
   std::int64_t size_;
+  std::int64_t budget_;
   bool damaged_ = false;
 };
 
-/// A vector of scalars or of tables.
+/// A vector of scalars, strings or tables.
 template <class T>
 class array {
  public:
@@ -94,13 +119,17 @@ class array {
   constexpr T operator[](int index) const {
     if constexpr (std::same_as<T, table>) {
       return T{*file_, file_->follow(first_ + index * stride)};
+    } else if constexpr (std::same_as<T, std::string_view>) {
+      const bytes characters =
+          array<char>{*file_, file_->follow(first_ + index * stride)}.contents();
+      return {characters.data(), characters.size()};
     } else {
       return file_->scalar<T>(first_ + index * stride);
     }
   }
 
  private:
-  static constexpr std::int64_t stride = std::same_as<T, table> ? 4 : sizeof(T);
+  static constexpr std::int64_t stride = std::is_class_v<T> ? 4 : sizeof(T);
 
   file* file_ = nullptr;
   std::int64_t first_ = 0;
@@ -132,6 +161,14 @@ class table {
   template <class T>
   constexpr array<T> list(int slot) const {
     return has(slot) ? array<T>{*file_, target_of(slot)} : array<T>{};
+  }
+
+  /// A list that the reader will copy. Empty once the file cannot afford that.
+  template <class T>
+  constexpr array<T> charged_list(int slot) const {
+    const array<T> stored = list<T>(slot);
+    const std::int64_t cost_each = std::is_class_v<T> ? 16 : sizeof(T);
+    return stored.empty() || file_->afford(stored.size() * cost_each) ? stored : array<T>{};
   }
 
   constexpr table child(int slot) const {

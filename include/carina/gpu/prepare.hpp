@@ -87,6 +87,8 @@ inline status check_graph(const graph& g) {
 
 /// Rewrites a graph that has passed `validate` for `plan_graph`, or names what cannot run.
 inline status prepare(graph& g) {
+  if (!g.cpu_fallback)
+    return fail("cannot run on a GPU: it is a TOSA model, and the GPU takes TFLite");
   if (status rewritten = standard_rewrites.run(g); !rewritten) return rewritten;
   if (status usable = detail::check_graph(g); !usable) return usable;
   vector<node> nodes;

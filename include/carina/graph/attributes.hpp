@@ -54,7 +54,7 @@ struct attributes {
   // Resizes.
   bool align_corners = false;
   bool half_pixel_centers = false;
-  resize_steps resize_rows{};  ///< `op::interpolate`.
+  resize_steps resize_rows{};  ///< If `stated`.
   resize_steps resize_columns{};
 
   // BATCH_MATMUL.

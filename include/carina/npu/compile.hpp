@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "carina/formats/tflite_reader.hpp"
+#include "carina/formats/model_reader.hpp"
 #include "carina/graph/validation.hpp"
 #include "carina/npu/passes.hpp"
 #include "carina/rewrite/standard_rewrites.hpp"
@@ -56,10 +56,10 @@ constexpr result<compiled_model> compile(model source, const npu::target& target
   return std::move(state.result);
 }
 
-/// Compiles a .tflite file, which must outlive the result.
-constexpr result<compiled_model> compile(bytes tflite, const npu::target& target,
+/// Compiles a .tflite or .tosa file, which must outlive the result.
+constexpr result<compiled_model> compile(bytes file, const npu::target& target,
                                          const compile_options& options = {}) {
-  result<model> source = read_tflite(tflite);
+  result<model> source = read_model(file);
   if (!source) return source.error();
   return compile(*std::move(source), target, options);
 }

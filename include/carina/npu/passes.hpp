@@ -67,8 +67,14 @@ struct lower {
 
   static constexpr status run(compilation& c) {
     c.versions.clear();
-    c.versions.push_back({npu::lower(c.graph, c.target.accelerator)});
-    return {};
+    const npu::program& p =
+        c.versions.push_back({npu::lower(c.graph, c.target.accelerator)}).program;
+    if (c.graph.cpu_fallback || p.cpu_nodes.empty()) return {};
+    const npu::cpu_node& first = p.cpu_nodes.front();
+    status refusal = reference::failure_of(c.graph, c.graph.nodes[first.node], first.reason);
+    refusal.why.append(". TOSA has no CPU fallback", first.remedy.empty() ? "" : "; ",
+                       first.remedy);
+    return refusal;
   }
 };
 

@@ -38,7 +38,7 @@ constexpr kernel kernel_for(
 constexpr kernel kernel_for(
     one_of<op::rescale, op::table, op::plain_add, op::plain_sub, op::plain_mul, op::plain_sum,
            op::arithmetic_right_shift, op::logical_left_shift, op::logical_right_shift,
-           op::bitwise_and, op::bitwise_or, op::bitwise_xor, op::clz, op::interpolate, op::ethos_u,
+           op::bitwise_and, op::bitwise_or, op::bitwise_xor, op::clz, op::ethos_u,
            op::foreign> auto /*type*/) {
   return {[](inspection& c) { return c.supports(false, "this operator"); }, nullptr};
 }

@@ -6,6 +6,7 @@
 
 #include "carina/core/bytes.hpp"
 #include "carina/core/vector.hpp"
+#include "carina/graph/construction.hpp"
 #include "carina/graph/graph.hpp"
 #include "carina/reference/evaluate.hpp"
 
@@ -53,36 +54,6 @@ constexpr bool has_constant_parameters(const graph& g, const node& n, int data =
     if (i != data && n.has_input(i) && !g.input_of(n, i).constant()) return false;
   }
   return true;
-}
-
-/// A new tensor with the name, type and quantisation of `like`.
-constexpr int add_like(graph& g, int like, shape dimensions) {
-  const tensor& pattern = g.tensors[like];
-  return g.add({pattern.name, pattern.type, dimensions, pattern.quantisation});
-}
-
-constexpr int add_constant_like(graph& g, int like, shape dimensions, byte_vector contents) {
-  const int added = add_like(g, like, dimensions);
-  g.tensors[added].data = g.pool.keep(std::move(contents));
-  return added;
-}
-
-/// A new int32 constant of the `values`, which fill `dimensions`.
-constexpr int add_integers(graph& g, shape dimensions, const auto& values) {
-  byte_vector contents;
-  for (const auto value : values) append_integer(contents, static_cast<std::int32_t>(value));
-  return g.add(
-      {.type = element_type::int32, .shape = dimensions, .data = g.pool.keep(std::move(contents))});
-}
-
-constexpr node make_reshape(graph& g, int from, int to) {
-  const shape wanted = g.tensors[to].shape;
-  return {kind_of<op::reshape>, {from, add_integers(g, {wanted.rank()}, wanted)}, {to}};
-}
-
-/// Axis `i` of the result is axis `order[i]` of the source.
-constexpr node make_transpose(graph& g, int from, const shape& order, int to) {
-  return {kind_of<op::transpose>, {from, add_integers(g, {order.rank()}, order)}, {to}};
 }
 
 /// Rebuilds a graph's list of nodes in one sweep. Nodes left without a use are for
@@ -141,6 +112,14 @@ class editor {
     if (source.shape == dimensions && source.quantisation == g.tensors[like].quantisation)
       return from;
     const int to = add_like(g, like, dimensions);
+    emit(make_reshape(g, from, to));
+    return to;
+  }
+
+  /// Always a new tensor with the bytes of `from`.
+  constexpr int reshaped(int from, quantisation meaning, shape dimensions) {
+    const int to = add_like(g, from, dimensions);
+    g.tensors[to].quantisation = std::move(meaning);
     emit(make_reshape(g, from, to));
     return to;
   }

@@ -104,9 +104,8 @@ struct restore_dilation {
     for (int axis = 0; axis < 4; ++axis) {
       for (const int amount : found.pads[axis]) grown[axis] += amounts.push_back(amount);
     }
-    const int result = rewrite::add_like(edit.g, image, grown);
-    edit.emit(
-        {kind_of<op::pad>, {image, rewrite::add_integers(edit.g, {4, 2}, amounts)}, {result}});
+    const int result = add_like(edit.g, image, grown);
+    edit.emit({kind_of<op::pad>, {image, add_integers(edit.g, {4, 2}, amounts)}, {result}});
     return result;
   }
 
@@ -123,7 +122,7 @@ struct restore_dilation {
     const shape image = as_image(g.tensors[output].shape);
     const bool direct = image == g.tensors[output].shape &&
                         g.output_of(layer).quantisation == g.tensors[output].quantisation;
-    const int filtered = direct ? output : rewrite::add_like(g, layer.outputs[0], image);
+    const int filtered = direct ? output : add_like(g, layer.outputs[0], image);
     layer.outputs[0] = filtered;
     edit.emit(std::move(layer));
     if (!direct) edit.forward(filtered, output);

@@ -4,6 +4,7 @@
 #include "carina/rewrite/absorb_transposes.hpp"
 #include "carina/rewrite/cancel_transposes.hpp"
 #include "carina/rewrite/fold_constants.hpp"
+#include "carina/rewrite/fuse_rescales.hpp"
 #include "carina/rewrite/merge_transposes.hpp"
 #include "carina/rewrite/remove_dead_channels.hpp"
 #include "carina/rewrite/remove_dead_nodes.hpp"
@@ -21,10 +22,10 @@ namespace carina {
 inline constexpr auto standard_rewrites =
     // Tables come first as well as last: they swallow the float nodes that would pin an order of
     // axes.
-    pipeline{} | fold_constants{} | remove_duplicate_nodes{} | remove_dead_nodes{} |
-    tabulate_functions{} | merge_transposes{} | remove_dead_nodes{} | cancel_transposes{} |
-    fold_constants{} | merge_transposes{} | remove_dead_nodes{} | absorb_transposes{} |
-    restore_dilation{} | remove_duplicate_nodes{} | remove_dead_nodes{} | tabulate_functions{} |
-    remove_dead_nodes{} | remove_dead_channels{};
+    pipeline{} | fuse_rescales{} | fold_constants{} | remove_duplicate_nodes{} |
+    remove_dead_nodes{} | tabulate_functions{} | merge_transposes{} | remove_dead_nodes{} |
+    cancel_transposes{} | fold_constants{} | merge_transposes{} | remove_dead_nodes{} |
+    absorb_transposes{} | restore_dilation{} | remove_duplicate_nodes{} | remove_dead_nodes{} |
+    tabulate_functions{} | remove_dead_nodes{} | remove_dead_channels{};
 
 }  // namespace carina

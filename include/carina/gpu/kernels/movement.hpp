@@ -158,7 +158,7 @@ inline route route_of(plan& p, const graph& g, const node& n, const view& from) 
                                  n.attributes.mirror_mode);
     }
     if (axis == 0 || axis == 3) return i;
-    return reference::resize_axis{n.attributes, sizes[axis], whole[axis]}.nearest(i);
+    return reference::resize_axis{n.attributes, axis, sizes[axis], whole[axis]}.nearest(i);
   });
 }
 
@@ -192,7 +192,7 @@ inline void add_bilinear(workshop& shop, const graph& g, const node& n, const vi
   // A quad for each row and then each column: its two neighbours and the second one's weight.
   std::vector<std::int32_t> entries;
   for (const int axis : {1, 2}) {
-    const reference::resize_axis along{n.attributes, sizes[axis], whole[axis]};
+    const reference::resize_axis along{n.attributes, axis, sizes[axis], whole[axis]};
     for (int i = 0; i < whole[axis]; ++i) {
       auto near = along.fixed_point(i);
       if (const auto exact = along.floating_point(i); input.real()) {

@@ -7,6 +7,7 @@
 #include "carina/graph/operators.hpp"
 #include "carina/npu/lower/layers/bilinear.hpp"
 #include "carina/npu/lower/layers/convolution.hpp"
+#include "carina/npu/lower/layers/interpolate.hpp"
 #include "carina/npu/lower/layers/lstm.hpp"
 #include "carina/npu/lower/layers/matrix_product.hpp"
 #include "carina/npu/lower/layers/mean.hpp"

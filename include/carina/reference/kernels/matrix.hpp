@@ -114,7 +114,8 @@ class layer_output {
   constexpr void append(int c, std::int64_t sum) {
     const channel& own = channels_[c];
     const auto biased = static_cast<std::int64_t>(static_cast<std::uint64_t>(sum) + own.bias);
-    store_element(to_, type_, written_++, finish_(rounded_(biased, own.factor)));
+    store_element(to_, type_, written_++,
+                  type_ == int64 ? biased : finish_(rounded_(biased, own.factor)));
   }
 
  private:
@@ -135,7 +136,8 @@ class layer_output {
 
 /// Stated arithmetic may also keep its sums as they are.
 constexpr bool has_scaled_output(const site& s) {
-  return is_scaled(s.out()) || (s.n.attributes.stated && s.out().type == int32);
+  return is_scaled(s.out()) ||
+         (s.n.attributes.stated && (s.out().type == int32 || s.out().type == int64));
 }
 
 /// Checks the types of a layer whose weights have their output channels along `axis`.

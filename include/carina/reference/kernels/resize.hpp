@@ -10,7 +10,7 @@
 namespace carina::reference::detail {
 
 constexpr resize_axis resize_axis_of(const site& s, int axis) {
-  return {s.n.attributes, s.in().shape[axis], s.out().shape[axis]};
+  return {s.n.attributes, axis, s.in().shape[axis], s.out().shape[axis]};
 }
 
 constexpr bool inspect_resize(inspection& c) {
@@ -45,8 +45,7 @@ constexpr kernel kernel_for(op::resize_nearest_neighbor /*type*/) {
 
 /// The four neighbours, each weighted by its nearness out of `unit` along both axes.
 template <class Weight>
-constexpr auto blend(resize_axis::neighbours<Weight> y, resize_axis::neighbours<Weight> x,
-                     Weight unit, auto value_at) {
+constexpr auto blend(neighbours<Weight> y, neighbours<Weight> x, Weight unit, auto value_at) {
   return value_at(y.lower, x.lower) * (unit - y.fraction) * (unit - x.fraction) +
          value_at(y.upper, x.lower) * y.fraction * (unit - x.fraction) +
          value_at(y.lower, x.upper) * (unit - y.fraction) * x.fraction +
@@ -100,5 +99,44 @@ constexpr void run_bilinear(execution& e) {
 }
 
 constexpr kernel kernel_for(op::resize_bilinear /*type*/) { return {inspect_resize, run_bilinear}; }
+
+constexpr void run_interpolation(execution& e) {
+  const tensor& image = e.in();
+  const shape& size = e.out().shape;
+  const attributes& a = e.n.attributes;
+  const output_stage finish{e.n, e.out()};
+  for (std::int64_t pixel = 0, written = 0; pixel < size.elements(0, 3); ++pixel) {
+    const std::int64_t line = pixel / size[2];
+    const auto y =
+        stated_neighbours(a.resize_rows, image.shape[1], static_cast<int>(line % size[1]));
+    const auto x =
+        stated_neighbours(a.resize_columns, image.shape[2], static_cast<int>(pixel % size[2]));
+    for (int channel = 0; channel < size[3]; ++channel) {
+      const auto along_row = [&](int row) {
+        const std::int64_t first = (line / size[1] * image.shape[1] + row) * image.shape[2];
+        return image.at((first + x.lower) * size[3] + channel) *
+                   (a.resize_columns.per_input - x.fraction) +
+               image.at((first + x.upper) * size[3] + channel) * x.fraction;
+      };
+      const std::int64_t sum = along_row(y.lower) * (a.resize_rows.per_input - y.fraction) +
+                               along_row(y.upper) * y.fraction;
+      e.put(written++,
+            finish(a.rounds_once ? rescale_once(sum, e.n.factor()) : rescale(sum, e.n.factor())));
+    }
+  }
+}
+
+constexpr bool inspect_interpolation(inspection& c) {
+  const shape& image = c.in().shape;
+  const shape& size = c.out().shape;
+  return c.has_rank(0, 4, 4) && c.require(c.n.factors.size() == 1, "it needs one factor") &&
+         c.supports_types((c.in().type == int8 || c.in().type == int16) && is_integer(c.out())) &&
+         c.require(image.elements() > 0, "its input is empty") &&
+         c.yields({image[0], size.from_back(2), size.from_back(1), image[3]});
+}
+
+constexpr kernel kernel_for(op::interpolate /*type*/) {
+  return {inspect_interpolation, run_interpolation};
+}
 
 }  // namespace carina::reference::detail

@@ -8,22 +8,36 @@
 
 namespace carina::reference {
 
+/// The two inputs around an output, and how far it lies from the first.
+template <class Weight>
+struct neighbours {
+  int lower = 0;
+  int upper = 0;
+  Weight fraction{};  ///< Can be negative at the edge, where the two are the same input.
+};
+
+/// As TOSA places an output, in units of `steps.per_input`.
+constexpr neighbours<int> stated_neighbours(resize_steps steps, int inputs, int output) {
+  // Positions start at most one pixel before the first.
+  const std::int64_t position =
+      std::int64_t{output} * steps.per_output + steps.first + steps.per_input;
+  const auto bounded = [&](std::int64_t index) {
+    return static_cast<int>(std::clamp<std::int64_t>(index, 0, inputs - 1));
+  };
+  const std::int64_t upper = position / steps.per_input;
+  return {bounded(upper - 1), bounded(upper), static_cast<int>(position % steps.per_input)};
+}
+
 /// Where the outputs of a resize fall along one axis of its input.
 class resize_axis {
  public:
-  /// The two inputs around an output, and how far it lies from the first.
-  template <class Weight>
-  struct neighbours {
-    int lower = 0;
-    int upper = 0;
-    Weight fraction{};  ///< Can be negative at the edge, where the two are the same input.
-  };
-
   /// The whole distance between neighbours in `fixed_point`.
   static constexpr int unit = 1 << 10;
 
-  constexpr resize_axis(const attributes& options, int inputs, int outputs)
+  constexpr resize_axis(const attributes& options, int axis, int inputs, int outputs)
       : last_{inputs - 1},
+        stated_{options.stated},
+        steps_{axis == 1 ? options.resize_rows : options.resize_columns},
         corners_{options.align_corners},
         centres_{options.half_pixel_centers},
         from_{corners_ && outputs > 1 ? inputs - 1 : inputs},
@@ -31,6 +45,10 @@ class resize_axis {
 
   /// For RESIZE_NEAREST_NEIGHBOR.
   constexpr int nearest(int output) const {
+    if (stated_) {
+      const neighbours<int> between = stated_neighbours(steps_, last_ + 1, output);
+      return 2 * between.fraction >= steps_.per_input ? between.upper : between.lower;
+    }
     const float position = centre_of(output);
     return bounded(math::to_integer(corners_ ? math::round(position) : math::floor(position)));
   }
@@ -62,6 +80,8 @@ class resize_axis {
   }
 
   int last_;
+  bool stated_;
+  resize_steps steps_;
   bool corners_;
   bool centres_;
   int from_;

@@ -17,28 +17,39 @@ namespace carina::npu {
 
 namespace detail {
 
-/// Along one axis, output `i` is input `lower[i]` and `fraction[i] / 2^bits` of the way to the
+/// Along one axis, output `i` is input `lower[i]` and `fraction[i] / unit` of the way to the
 /// next.
 struct interpolation {
   vector<int> lower{};
   vector<int> fraction{};
-  int bits = 0;
+  int unit = 1;
 
   constexpr int weight(int output, bool upper) const {
-    return upper ? fraction[output] : (1 << bits) - fraction[output];
+    return upper ? fraction[output] : unit - fraction[output];
+  }
+  /// For a unit that is a power of two.
+  constexpr int bits() const { return std::countr_zero(static_cast<unsigned>(unit)); }
+
+  /// Divides out up to `most` factors of two that all the weights share, and counts them.
+  constexpr int reduce(int most) {
+    int used = unit;
+    for (const int each : fraction) used |= each;
+    const int spare = std::min(std::countr_zero(static_cast<unsigned>(used)), most);
+    for (int& each : fraction) each >>= spare;
+    unit >>= spare;
+    return spare;
   }
 };
 
 constexpr interpolation interpolation_along(context& c, int axis) {
   using reference::resize_axis;
   const int outputs = c.output().shape[axis];
-  const resize_axis positions{c.attributes(), c.input().shape[axis], outputs};
-  interpolation result;
-  unsigned used = resize_axis::unit;
+  const resize_axis positions{c.attributes(), axis, c.input().shape[axis], outputs};
+  interpolation result{.unit = resize_axis::unit};
   for (int output = 0; output < outputs; ++output) {
     const auto between = positions.fixed_point(output);
     result.lower.push_back(between.lower);
-    used |= result.fraction.push_back(between.lower == between.upper ? 0 : between.fraction);
+    result.fraction.push_back(between.lower == between.upper ? 0 : between.fraction);
     if (c.input().type != element_type::uint8) continue;
     const auto real = positions.floating_point(output);
     if (real.lower != between.lower || real.upper != between.upper ||
@@ -47,9 +58,7 @@ constexpr interpolation interpolation_along(context& c, int axis) {
                " in floating point");
     }
   }
-  const int spare = std::countr_zero(used);
-  for (int& fraction : result.fraction) fraction >>= spare;
-  result.bits = std::countr_zero(unsigned{resize_axis::unit}) - spare;
+  result.reduce(result.bits());
   return result;
 }
 
@@ -60,7 +69,7 @@ struct blend_run : index_map::run {
 
 struct blend_runs {
   vector<blend_run> runs{};
-  int bits = 0;
+  int unit = 1;
 
   static constexpr blend_runs identity(int size) { return {{{{.count = size}}}}; }
 };
@@ -68,7 +77,7 @@ struct blend_runs {
 /// Stops early when there are too many runs to be of use. The two edges make one run, unless they
 /// are rows, which must be free to stream.
 constexpr blend_runs runs_of(const interpolation& along, int axis, int most) {
-  blend_runs found{.bits = along.bits};
+  blend_runs found{.unit = along.unit};
   for (int to = 0; to < along.lower.count() && found.runs.count() <= most; ++to) {
     const int from = along.lower[to];
     const auto continues = [&](const blend_run& r) {
@@ -98,22 +107,36 @@ constexpr void restrict_to(window_job& job, int axis, const blend_run& r) {
   }
 }
 
-/// A depthwise convolution for each pair of runs, divided by 2^`shift` with ties away from zero.
+/// What becomes of the weighted sums.
+struct blend_output {
+  primitive stage{};
+  bool averages = false;  ///< So an output that lies on an input is a copy of it.
+
+  /// Divided by 2^`bits`, with ties away from zero.
+  static constexpr blend_output divided(int bits) {
+    return {{.output_scale = {1U << 31, 31 + bits}}, true};
+  }
+};
+
+/// A depthwise convolution for each pair of runs.
 constexpr void blend(context& c, const array& to, const array& from, const blend_runs& rows,
-                     const blend_runs& columns, int shift) {
-  const channel_scale scale{0, {1U << 31, 31 + shift}};
+                     const blend_runs& columns, const blend_output& result) {
+  const channel_scale scale{0, result.stage.output_scale};
+  const primitive stage{.operation = operation::depthwise,
+                        .rounding = result.stage.rounding,
+                        .clamp = result.stage.clamp};
   for (const blend_run& row : rows.runs) {
     for (const blend_run& column : columns.runs) {
-      window_job job{.input = from, .output = to, .settings = {.operation = operation::depthwise}};
+      window_job job{.input = from, .output = to, .settings = stage};
       restrict_to(job, image::rows, row);
       restrict_to(job, image::columns, column);
-      if (row.fraction == 0 && column.fraction == 0 && to.type == from.type) {
+      if (row.fraction == 0 && column.fraction == 0 && result.averages && to.type == from.type) {
         c.copy(job.output, job.input);
         continue;
       }
       const auto weight_at = [&](int y, int x) {
-        return (y == 0 ? (1 << rows.bits) - row.fraction : row.fraction) *
-               (x == 0 ? (1 << columns.bits) - column.fraction : column.fraction);
+        return (y == 0 ? rows.unit - row.fraction : row.fraction) *
+               (x == 0 ? columns.unit - column.fraction : column.fraction);
       };
       job.settings.filter = c.add_filter(uniform_filter(
           c, to.shape[image::channels], scale, {job.down.taps, job.across.taps}, weight_at));
@@ -124,27 +147,29 @@ constexpr void blend(context& c, const array& to, const array& from, const blend
 
 /// Succeeds if the fractions are few and coarse, as when scaling by a power of two.
 constexpr bool try_blending(context& c, const array& to, const array& from,
-                            const interpolation& down, const interpolation& across) {
+                            const interpolation& down, const interpolation& across,
+                            const blend_output& result) {
   constexpr int most_operations = 100;
   constexpr int few_operations = 16;
-  constexpr int weight_bits = 8;
+  constexpr int largest_unit = 128;  // Sums of 8-bit values along one axis then fit in 16 bits.
   const blend_runs rows = runs_of(down, image::rows, most_operations);
   const blend_runs columns = runs_of(across, image::columns, most_operations);
-  const int bits = down.bits + across.bits;
+  const bool one_pass_fits = down.unit * across.unit <= largest_weight + (result.averages ? 1 : 0);
   const std::int64_t pairs = rows.runs.size() * columns.runs.size();
   const bool two_passes_fit = from.element_bytes() == 1 &&
-                              std::max(down.bits, across.bits) < weight_bits &&
+                              std::max(down.unit, across.unit) <= largest_unit &&
                               rows.runs.size() + columns.runs.size() <= most_operations;
-  if (bits <= weight_bits && pairs <= (two_passes_fit ? few_operations : most_operations)) {
-    blend(c, to, from, rows, columns, bits);
+  if (one_pass_fits && pairs <= (two_passes_fit ? few_operations : most_operations)) {
+    blend(c, to, from, rows, columns, result);
     return true;
   }
   if (!two_passes_fit) return false;
   shape size = from.shape;
   size[image::columns] = to.shape[image::columns];
   const array widened_rows = c.temporary(size, element_type::int16);
-  blend(c, widened_rows, from, blend_runs::identity(size[image::rows]), columns, 0);
-  blend(c, to, widened_rows, rows, blend_runs::identity(size[image::columns]), bits);
+  blend(c, widened_rows, from, blend_runs::identity(size[image::rows]), columns,
+        blend_output::divided(0));
+  blend(c, to, widened_rows, rows, blend_runs::identity(size[image::columns]), {result.stage});
   return true;
 }
 
@@ -177,7 +202,7 @@ constexpr array interpolated(context& c, const array& from, int axis, const inte
 constexpr void interpolate_elementwise(context& c, const array& to, const array& from,
                                        const interpolation& down, const interpolation& across) {
   const auto whole = [](int weight) { return weight; };
-  const int bits = down.bits + across.bits;
+  const int bits = down.bits() + across.bits();
   const array rows = interpolated(c, widened(c, from), image::columns, across, whole);
   if (magnitude_of(from) << bits <= 1 << 30) {
     // The multiplier's last bit sends ties away from zero.
@@ -219,11 +244,12 @@ struct lowering<op::resize_bilinear> {
     const array from = c.input().raw();
     const array to = c.output().raw();
     if (from.type == element_type::uint8 &&
-        std::max(down.bits, across.bits) > float_fraction_bits) {
+        std::max(down.bits(), across.bits()) > float_fraction_bits) {
       c.refuse("TFLite resizes uint8 in floating point, which rounds fractions this fine");
     }
     if (c.refused() || try_native_resize(c, operation::resize_bilinear)) return;
-    if (detail::try_blending(c, to, from, down, across)) return;
+    const auto averaged = detail::blend_output::divided(down.bits() + across.bits());
+    if (detail::try_blending(c, to, from, down, across, averaged)) return;
     detail::interpolate_elementwise(c, to, from, down, across);
   }
 };

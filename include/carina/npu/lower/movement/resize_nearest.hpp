@@ -24,7 +24,7 @@ struct lowering<op::resize_nearest_neighbor> {
     vector<index_map> maps;
     bool doubles = to.element_bytes() <= 2 && c.accelerator().upscales();
     for (const int axis : {1, 2}) {
-      const reference::resize_axis geometry{c.attributes(), from.shape[axis], to.shape[axis]};
+      const reference::resize_axis geometry{c.attributes(), axis, from.shape[axis], to.shape[axis]};
       vector<int> sources;
       doubles = doubles && to.shape[axis] == 2 * from.shape[axis];
       for (int i = 0; i < to.shape[axis]; ++i) {

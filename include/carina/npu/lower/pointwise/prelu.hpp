@@ -24,7 +24,9 @@ constexpr void join_branches(context& c, bool convex, auto negative) {
   const formula positive = converted(x).scaled(identity_scaling(c));
   if (convex) {
     const array below = branch(negative(x));
-    const bool unscaled = c.input_tensor().quantisation == c.output_tensor().quantisation;
+    const bool unscaled =
+        x.zero_point == out.zero_point &&
+        reference::identity_multiplier(c.graph(), c.node()) == quantise_multiplier(1);
     return c.store(out, maximum(unscaled ? x : branch(positive), below));
   }
   const array below = branch(

@@ -18,6 +18,12 @@ namespace detail {
 inline constexpr int finest_resize_fraction = 2048;
 inline constexpr int longest_resize_step = 15;
 
+constexpr bool hardware_takes(resize_steps steps, bool nearest) {
+  return steps.per_input <= finest_resize_fraction && steps.first < steps.per_input &&
+         steps.per_output / steps.per_input <= longest_resize_step &&
+         (nearest || std::has_single_bit(static_cast<unsigned>(steps.per_input)));
+}
+
 constexpr bool matches(const resize_steps& steps, const reference::resize_axis& wanted,
                        bool nearest, int inputs, int outputs) {
   const std::int64_t n = steps.per_input;
@@ -48,10 +54,8 @@ constexpr std::optional<resize_steps> resize_steps_along(const context& c, int a
   // Corners aligned, centres aligned, and corners aligned with nearest meaning the one before.
   for (const resize_steps steps :
        {resize_steps{n, d, 0}, resize_steps{2 * n, 2 * d, d - n}, resize_steps{2 * n, 2 * d, -n}}) {
-    const bool fits = steps.per_input <= finest_resize_fraction && steps.first < steps.per_input &&
-                      d / n <= longest_resize_step &&
-                      (nearest || std::has_single_bit(static_cast<unsigned>(n)));
-    if (fits && matches(steps, {c.attributes(), inputs, outputs}, nearest, inputs, outputs))
+    if (hardware_takes(steps, nearest) &&
+        matches(steps, {c.attributes(), axis, inputs, outputs}, nearest, inputs, outputs))
       return steps;
   }
   return {};
@@ -60,7 +64,8 @@ constexpr std::optional<resize_steps> resize_steps_along(const context& c, int a
 }  // namespace detail
 
 /// Succeeds if the accelerator can resize the node's input in one operation for each image.
-constexpr bool try_native_resize(context& c, operation kind) {
+constexpr bool try_native_resize(context& c, operation kind, resize_steps rows,
+                                 resize_steps columns, rounding ties) {
   constexpr int most_fraction_bits = 14;  // Sums of int16 values then fit in 32 bits.
   const array from = c.input().raw();
   const array to = c.output().raw();
@@ -69,22 +74,30 @@ constexpr bool try_native_resize(context& c, operation kind) {
     return false;
   }
   const bool nearest = kind == operation::resize_nearest;
-  const std::optional<resize_steps> rows = detail::resize_steps_along(c, 1, nearest);
-  const std::optional<resize_steps> columns = detail::resize_steps_along(c, 2, nearest);
-  if (!rows || !columns) return false;
+  if (!detail::hardware_takes(rows, nearest) || !detail::hardware_takes(columns, nearest))
+    return false;
   const int bits =
-      nearest ? 0 : std::countr_zero(static_cast<unsigned>(rows->per_input * columns->per_input));
+      nearest ? 0 : std::countr_zero(static_cast<unsigned>(rows.per_input * columns.per_input));
   if (bits > most_fraction_bits) return false;
   for (int batch = 0; batch < to.shape[0] && !c.refused(); ++batch) {
     c.emit({.operation = kind,
             .ifm = from.at(1, batch).map(),
             .ofm = to.at(1, batch).map(),
-            .resize_rows = *rows,
-            .resize_columns = *columns,
+            .resize_rows = rows,
+            .resize_columns = columns,
             .output_scale = {1, 16 + bits},
-            .rounding = rounding::symmetric});
+            .rounding = ties});
   }
   return true;
+}
+
+/// The same, with whichever steps reproduce the node's positions.
+constexpr bool try_native_resize(context& c, operation kind) {
+  if (!c.accelerator().is_u85()) return false;
+  const bool nearest = kind == operation::resize_nearest;
+  const std::optional<resize_steps> rows = detail::resize_steps_along(c, 1, nearest);
+  const std::optional<resize_steps> columns = detail::resize_steps_along(c, 2, nearest);
+  return rows && columns && try_native_resize(c, kind, *rows, *columns, rounding::symmetric);
 }
 
 }  // namespace carina::npu

@@ -58,7 +58,7 @@ constexpr bool doubles(const graph& g, const node& n) {
   for (const int axis : {image::rows, image::columns}) {
     const int size = g.output_of(n).shape[axis];
     if (size != 2 * g.input_of(n).shape[axis] || size > largest_dimension) return false;
-    const reference::resize_axis positions{n.attributes, size / 2, size};
+    const reference::resize_axis positions{n.attributes, axis, size / 2, size};
     for (int i = 0; i < size; ++i) {
       if (positions.nearest(i) != i / 2) return false;
     }
