@@ -57,6 +57,19 @@ class shape {
   int rank_ = 0;
 };
 
+/// The shape of the result of an operation on two shapes that broadcast together.
+constexpr shape broadcast_shape(const shape& a, const shape& b) {
+  shape both;
+  for (int distance = (a.rank() > b.rank() ? a.rank() : b.rank()) - 1; distance >= 0; --distance) {
+    both.push_back(a.from_back(distance) == 1 ? b.from_back(distance) : a.from_back(distance));
+  }
+  return both;
+}
+
+constexpr bool can_broadcast(const shape& a, const shape& b) {
+  return broadcast_shape(a, b) == broadcast_shape(b, a);
+}
+
 /// A size, step or offset in the image plane.
 struct size_2d {
   int h = 1;

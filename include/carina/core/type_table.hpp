@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include <boost/hana/tuple.hpp>
 #include <boost/hana/type.hpp>
 #include <boost/hana/unpack.hpp>
@@ -7,6 +9,9 @@
 namespace carina {
 
 namespace hana = boost::hana;
+
+template <class Type, class... Types>
+concept one_of = (std::is_same_v<Type, Types> || ...);
 
 /// The facts of a list of types, as rows that ordinary functions can index and search.
 template <class Row, int Size>

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <string_view>
 #include <utility>
 
 #include "carina/core/status.hpp"
+#include "carina/graph/connections.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/resources.hpp"
 #include "carina/reference/interpreter.hpp"
 
 // Takes off a model's edges what the runtime does without an interpreter: converting floats, and
@@ -19,17 +20,6 @@ using initial_values = vector<byte_vector>;
 
 namespace detail {
 
-constexpr vector<int> count_readers(const graph& g) {
-  vector<int> readers(g.tensors.size());
-  for (const int output : g.outputs) ++readers[output];
-  for (const node& n : g.nodes) {
-    for (const int input : n.inputs) {
-      if (input != none) ++readers[input];
-    }
-  }
-  return readers;
-}
-
 constexpr bool replace(vector<int>& tensors, int old_one, int new_one) {
   int* const found = std::find(tensors.begin(), tensors.end(), old_one);
   if (found != tensors.end()) *found = new_one;
@@ -37,9 +27,12 @@ constexpr bool replace(vector<int>& tensors, int old_one, int new_one) {
 }
 
 constexpr void drop_float_conversions(graph& g) {
-  const vector<int> readers = count_readers(g);
+  const connections links{g};
+  const auto uses = [&](int index) {
+    return links.readers[index].size() + std::count(g.outputs.begin(), g.outputs.end(), index);
+  };
   const auto converts = [&](int real, int stored) {
-    return g.tensors[real].type == element_type::float32 && readers[real] == 1 &&
+    return g.tensors[real].type == element_type::float32 && uses(real) == 1 &&
            g.tensors[stored].quantisation.scales.size() == 1 && !g.tensors[stored].constant();
   };
   g.nodes.erase_if([&](const node& n) {
@@ -63,7 +56,7 @@ class variable_exposer {
     vector<node> kept;
     for (node& n : g_.nodes) {
       for (int& input : n.inputs) input = input == none ? none : stands_for_[input];
-      if (!n.is<op::call_once, op::var_handle, op::read_variable, op::assign_variable>()) {
+      if (!manages_resources(n)) {
         kept.push_back(std::move(n));
       } else if (status done = absorb(n); !done) {
         return done;
@@ -73,13 +66,14 @@ class variable_exposer {
     for (int& output : g_.outputs) output = stands_for_[output];
 
     initial_values values;
-    for (resource& r : resources_) {
+    for (int index = 0; index < resources_.count(); ++index) {
+      resource& r = resources_[index];
       if (r.first_read == none) continue;
       const tensor& old_value = g_.tensors[r.first_read];
       if (r.initial.empty()) r.initial = reference::interpreter::initial_state(old_value);
       if (r.initial.size() != old_value.size_bytes() ||
           g_.tensors[r.latest].size_bytes() != old_value.size_bytes()) {
-        return fail("variable \"", r.name, "\" changes its size");
+        return fail("variable \"", resources_.name_of(index), "\" changes its size");
       }
       g_.inputs.push_back(r.first_read);
       g_.outputs.push_back(r.latest);
@@ -90,26 +84,15 @@ class variable_exposer {
 
  private:
   struct resource {
-    std::string_view container{};
-    std::string_view name{};
     byte_vector initial{};
     int first_read = none;  ///< `none` if it is written first, and so is no state.
     int latest = none;
   };
 
-  constexpr int resource_named(const attributes& options) {
-    for (int index = 0; index < resources_.count(); ++index) {
-      const resource& known = resources_[index];
-      if (known.container == options.container && known.name == options.shared_name) return index;
-    }
-    resources_.push_back({options.container, options.shared_name});
-    return resources_.count() - 1;
-  }
-
   constexpr status absorb(const node& n) {
     if (n.is<op::call_once>()) return initialise(model_.graphs[n.attributes.subgraph]);
     if (n.is<op::var_handle>()) {
-      resource_of_[n.outputs[0]] = resource_named(n.attributes);
+      resource_of_[n.outputs[0]] = resources_.index_of(n);
       return {};
     }
     const int handle = resource_of_[n.inputs[0]];
@@ -124,7 +107,8 @@ class variable_exposer {
       const tensor& read = g_.output_of(n);
       if (held.type != read.type || held.shape != read.shape ||
           held.quantisation != read.quantisation) {
-        return fail("variable \"", r.name, "\" is read as another type than it was written");
+        return fail("variable \"", resources_.name_of(handle),
+                    "\" is read as another type than it was written");
       }
       stands_for_[n.outputs[0]] = r.latest;
     }
@@ -132,8 +116,7 @@ class variable_exposer {
   }
 
   constexpr status initialise(const graph& setup) {
-    if (std::any_of(setup.nodes.begin(), setup.nodes.end(),
-                    [](const node& n) { return n.is<op::call_once>(); })) {
+    if (setup.contains<op::call_once>()) {
       return fail("a graph that CALL_ONCE runs has a CALL_ONCE of its own");
     }
     model alone;
@@ -142,7 +125,7 @@ class variable_exposer {
     if (status done = once.run(); !done) return done;
     vector<int> resource_of(setup.tensors.size(), none);
     for (const node& n : setup.nodes) {
-      if (n.is<op::var_handle>()) resource_of[n.outputs[0]] = resource_named(n.attributes);
+      if (n.is<op::var_handle>()) resource_of[n.outputs[0]] = resources_.index_of(n);
       if (n.is<op::assign_variable>()) {
         resources_[resource_of[n.inputs[0]]].initial = byte_vector{once.value(n.inputs[1])};
       }
@@ -154,7 +137,7 @@ class variable_exposer {
   graph& g_;
   vector<int> resource_of_;  ///< For each handle.
   vector<int> stands_for_;
-  vector<resource> resources_;
+  resource_table<resource> resources_;
 };
 
 }  // namespace detail

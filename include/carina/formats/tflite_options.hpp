@@ -26,13 +26,6 @@ constexpr std::uint8_t options_type_of(int kind) {
     case kind_of<op::space_to_depth>: return 19;
     case kind_of<op::mul>: return 21;
     case kind_of<op::gather>: return 23;
-    case kind_of<op::mean>:
-    case kind_of<op::sum>:
-    case kind_of<op::reduce_prod>:
-    case kind_of<op::reduce_max>:
-    case kind_of<op::reduce_min>:
-    case kind_of<op::reduce_any>:
-    case kind_of<op::reduce_all>: return 27;
     case kind_of<op::sub>: return 28;
     case kind_of<op::div>: return 29;
     case kind_of<op::squeeze>: return 30;
@@ -54,7 +47,7 @@ constexpr std::uint8_t options_type_of(int kind) {
     case kind_of<op::call_once>: return 103;
     case kind_of<op::var_handle>: return 111;
     case kind_of<op::gelu>: return 116;
-    default: return 0;
+    default: return operator_table[kind].family == family::reduction ? 27 : 0;
   }
 }
 

@@ -56,11 +56,17 @@ constexpr int size_of(element_type type) {
   return detail::element_infos[static_cast<int>(type)].size_bytes;
 }
 
+/// The types of quantised activations.
+constexpr bool is_narrow_integer(element_type type) {
+  return type == element_type::int8 || type == element_type::uint8 || type == element_type::int16;
+}
+
 /// The values from `min` to `max`, both included.
 struct value_range {
   std::int64_t min = 0;
   std::int64_t max = 0;
 
+  constexpr bool contains(std::int64_t value) const { return min <= value && value <= max; }
   constexpr std::int64_t clamp(std::int64_t value) const {
     if (value < min) return min;
     return value > max ? max : value;

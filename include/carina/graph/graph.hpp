@@ -64,6 +64,13 @@ struct graph {
   constexpr const tensor& output_of(const node& n, int index = 0) const {
     return tensors[n.outputs[index]];
   }
+  template <operator_type... Ops>
+  constexpr bool contains() const {
+    for (const node& n : nodes) {
+      if (n.is<Ops...>()) return true;
+    }
+    return false;
+  }
 };
 
 /// All the graphs of a model. The first is the one that runs; operators may call the others.

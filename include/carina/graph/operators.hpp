@@ -11,6 +11,7 @@ namespace carina {
 enum class family : std::uint8_t {
   layer,      ///< A pure function of its inputs.
   pointwise,  ///< Each output element depends only on the inputs' elements at its position.
+  reduction,  ///< Combines the values along the axes that input 1 lists.
   reshape,    ///< The output is the first input's bytes.
   movement,   ///< Output elements are input elements, or padding.
   stateful,   ///< Has effects, so it is never removed, folded or reordered among its kind.
@@ -56,13 +57,23 @@ struct max_pool_2d { static constexpr operator_info info{"MAX_POOL_2D", 17, 1, 1
 struct resize_bilinear {
   static constexpr operator_info info{"RESIZE_BILINEAR", 23, 2, 2, family::layer};
 };
-struct mean { static constexpr operator_info info{"MEAN", 40, 2, 2, family::layer}; };
-struct sum { static constexpr operator_info info{"SUM", 74, 2, 2, family::layer}; };
-struct reduce_prod { static constexpr operator_info info{"REDUCE_PROD", 81, 2, 2, family::layer}; };
-struct reduce_max { static constexpr operator_info info{"REDUCE_MAX", 82, 2, 2, family::layer}; };
-struct reduce_min { static constexpr operator_info info{"REDUCE_MIN", 89, 2, 2, family::layer}; };
-struct reduce_any { static constexpr operator_info info{"REDUCE_ANY", 91, 2, 2, family::layer}; };
-struct reduce_all { static constexpr operator_info info{"REDUCE_ALL", 140, 2, 2, family::layer}; };
+struct mean { static constexpr operator_info info{"MEAN", 40, 2, 2, family::reduction}; };
+struct sum { static constexpr operator_info info{"SUM", 74, 2, 2, family::reduction}; };
+struct reduce_prod {
+  static constexpr operator_info info{"REDUCE_PROD", 81, 2, 2, family::reduction};
+};
+struct reduce_max {
+  static constexpr operator_info info{"REDUCE_MAX", 82, 2, 2, family::reduction};
+};
+struct reduce_min {
+  static constexpr operator_info info{"REDUCE_MIN", 89, 2, 2, family::reduction};
+};
+struct reduce_any {
+  static constexpr operator_info info{"REDUCE_ANY", 91, 2, 2, family::reduction};
+};
+struct reduce_all {
+  static constexpr operator_info info{"REDUCE_ALL", 140, 2, 2, family::reduction};
+};
 struct arg_max { static constexpr operator_info info{"ARG_MAX", 56, 2, 2, family::layer}; };
 struct arg_min { static constexpr operator_info info{"ARG_MIN", 79, 2, 2, family::layer}; };
 struct softmax { static constexpr operator_info info{"SOFTMAX", 25, 1, 1, family::layer}; };
@@ -291,6 +302,9 @@ inline constexpr auto operator_table = tabulate(operators, [](auto type) { retur
 
 template <class Op>
 concept operator_type = row_of<Op>(operators) >= 0;
+
+template <class Op, family Family>
+concept in_family = operator_type<Op> && Op::info.family == Family;
 
 template <operator_type Op>
 inline constexpr int kind_of = row_of<Op>(operators);

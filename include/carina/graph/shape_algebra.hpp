@@ -55,14 +55,8 @@ class shape_algebra {
   }
 
   constexpr shape broadcast(const shape& a, const shape& b) {
-    shape out;
-    for (int back = std::max(a.rank(), b.rank()) - 1; back >= 0; --back) {
-      const int x = a.from_back(back);
-      const int y = b.from_back(back);
-      require(x == y || x == 1 || y == 1, "cannot broadcast ", a, " with ", b);
-      out.push_back(x == 1 ? y : x);
-    }
-    return out;
+    require(can_broadcast(a, b), "cannot broadcast ", a, " with ", b);
+    return broadcast_shape(a, b);
   }
 
   /// `whole` with `middle` in place of its dimensions from `first` up to `last`.

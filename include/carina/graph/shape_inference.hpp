@@ -29,6 +29,7 @@ class shape_rules : shape_algebra {
 
  private:
   constexpr inferred_shape apply(int output) {
+    if (n_.info().family == family::reduction) return reduced();
     switch (n_.kind) {
       case kind_of<op::conv_2d>:
       case kind_of<op::depthwise_conv_2d>: return convolution();
@@ -39,13 +40,6 @@ class shape_rules : shape_algebra {
       case kind_of<op::batch_matmul>: return matrix_product();
       case kind_of<op::resize_bilinear>:
       case kind_of<op::resize_nearest_neighbor>: return resized();
-      case kind_of<op::mean>:
-      case kind_of<op::sum>:
-      case kind_of<op::reduce_prod>:
-      case kind_of<op::reduce_max>:
-      case kind_of<op::reduce_min>:
-      case kind_of<op::reduce_any>:
-      case kind_of<op::reduce_all>:
       case kind_of<op::arg_max>:
       case kind_of<op::arg_min>: return reduced();
       case kind_of<op::softmax>:

@@ -58,10 +58,6 @@ constexpr status check_shape(const tensor& t) {
 
 namespace detail {
 
-constexpr bool is_narrow_integer(element_type type) {
-  return type == element_type::int8 || type == element_type::uint8 || type == element_type::int16;
-}
-
 /// Judged by the bits, since constant evaluation may refuse to compute with a NaN.
 constexpr bool is_finite(float value) {
   return (std::bit_cast<std::uint32_t>(value) >> 23 & 0xFF) != 0xFF;
@@ -85,7 +81,7 @@ constexpr status check_quantisation(const tensor& t) {
   if (!t.constant() && q.scale() == 0) return fail("has a scale of zero");
   const value_range range = range_of(t.type);
   for (const std::int32_t point : q.zero_points) {
-    if (range.clamp(point) == point) continue;
+    if (range.contains(point)) continue;
     return fail("has the zero point ", point, ", outside the range of ", name_of(t.type));
   }
   return {};

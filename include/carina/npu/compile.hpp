@@ -25,8 +25,7 @@ namespace detail {
 constexpr status check_compilable(const model& source, const npu::target& target) {
   if (status sound = validate(source); !sound) return sound;
   for (const graph& g : source.graphs) {
-    if (std::any_of(g.nodes.begin(), g.nodes.end(),
-                    [](const node& n) { return n.is<op::ethos_u>(); })) {
+    if (g.contains<op::ethos_u>()) {
       return fail("the model is already compiled for an Ethos-U; give the original model");
     }
   }

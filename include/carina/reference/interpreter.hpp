@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 #include <utility>
 
 #include "carina/core/bytes.hpp"
 #include "carina/core/status.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/resources.hpp"
 #include "carina/reference/evaluate.hpp"
 
 namespace carina::reference {
@@ -77,12 +77,6 @@ class interpreter {
     }
   };
 
-  struct resource {
-    std::string_view container{};
-    std::string_view name{};
-    byte_vector contents{};
-  };
-
   constexpr status run_graph(frame& f) {
     for (const node& n : f.g.nodes) {
       if (status outcome = run_node(f, n); !outcome) return outcome;
@@ -97,7 +91,7 @@ class interpreter {
       return std::exchange(callee.called, true) ? status{} : run_graph(callee);
     }
     if (n.is<op::var_handle>()) {
-      f.handles[n.outputs[0]] = resource_named(n.attributes);
+      f.handles[n.outputs[0]] = resources_.index_of(n);
       return {};
     }
     if (n.is<op::read_variable, op::assign_variable>()) {
@@ -113,19 +107,10 @@ class interpreter {
     return {};
   }
 
-  constexpr int resource_named(const attributes& options) {
-    for (int index = 0; index < resources_.count(); ++index) {
-      const resource& known = resources_[index];
-      if (known.container == options.container && known.name == options.shared_name) return index;
-    }
-    resources_.push_back({options.container, options.shared_name});
-    return resources_.count() - 1;
-  }
-
   constexpr status access_resource(frame& f, const node& n) {
     const int handle = f.handles[n.inputs[0]];
     if (handle == none) return fail("its handle does not come from VAR_HANDLE");
-    byte_vector& contents = resources_[handle].contents;
+    byte_vector& contents = resources_[handle];
     if (n.is<op::assign_variable>()) {
       contents = byte_vector{f.g.input_of(n, 1).data};
       return {};
@@ -141,7 +126,7 @@ class interpreter {
   }
 
   vector<frame> frames_;
-  vector<resource> resources_;
+  resource_table<byte_vector> resources_;
 };
 
 }  // namespace carina::reference

@@ -189,8 +189,5 @@ struct kernel {
   void (*run)(execution&);
 };
 
-template <class Op, class... Ops>
-concept one_of = (std::same_as<Op, Ops> || ...);
-
 }  // namespace detail
 }  // namespace carina::reference

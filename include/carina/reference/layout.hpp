@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -13,14 +12,8 @@ namespace carina::reference {
 
 /// The shape that two shapes broadcast to, if they do.
 constexpr std::optional<shape> broadcast(const shape& a, const shape& b) {
-  shape both;
-  for (int distance = std::max(a.rank(), b.rank()) - 1; distance >= 0; --distance) {
-    const int x = a.from_back(distance);
-    const int y = b.from_back(distance);
-    if (x != y && x != 1 && y != 1) return std::nullopt;
-    both.push_back(x == 1 ? y : x);
-  }
-  return both;
+  if (!can_broadcast(a, b)) return std::nullopt;
+  return broadcast_shape(a, b);
 }
 
 constexpr std::int64_t stride_of(const shape& dimensions, int axis) {

@@ -21,7 +21,7 @@ struct absorb_transposes {
   using invalidates = properties<no_dead_nodes>;
 
   static constexpr status run(graph& g) {
-    if (!rewrite::contains<op::transpose>(g)) return {};
+    if (!g.contains<op::transpose>()) return {};
     rewrite::editor edit{g};
     edit.sweep([&](node& n) {
       if (!n.is<op::fully_connected, op::batch_matmul>() || !rewrite::is_rewritable(g, n)) {

@@ -185,7 +185,7 @@ struct cancel_transposes {
   using invalidates = properties<constants_folded, transposes_merged, no_dead_nodes>;
 
   static constexpr status run(graph& g) {
-    if (!rewrite::contains<op::transpose>(g)) return {};
+    if (!g.contains<op::transpose>()) return {};
     vector<shape> orders;
     rewrite::region_orders regions{g};
     for (int index = 0; index < g.nodes.count(); ++index)

@@ -12,14 +12,6 @@
 
 namespace carina::rewrite {
 
-template <operator_type... Ops>
-constexpr bool contains(const graph& g) {
-  for (const node& n : g.nodes) {
-    if (n.is<Ops...>()) return true;
-  }
-  return false;
-}
-
 constexpr bool any_operand(const graph& g, const node& n, auto test) {
   const auto passes = [&](int index) { return index != none && test(g.tensors[index]); };
   return std::ranges::any_of(n.inputs, passes) || std::ranges::any_of(n.outputs, passes);

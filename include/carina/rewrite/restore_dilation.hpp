@@ -22,7 +22,7 @@ struct restore_dilation {
   using invalidates = properties<no_dead_nodes>;
 
   static constexpr status run(graph& g) {
-    if (!rewrite::contains<op::batch_to_space_nd>(g)) return {};
+    if (!g.contains<op::batch_to_space_nd>()) return {};
     rewrite::editor edit{g};
     edit.sweep([&](const node& n) {
       if (!n.is<op::batch_to_space_nd>() || !rewrite::is_rewritable(g, n)) return false;

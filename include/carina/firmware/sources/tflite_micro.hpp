@@ -8,6 +8,7 @@
 #include "carina/firmware/sources/literals.hpp"
 #include "carina/firmware/sources/tflite_micro_arena.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/resources.hpp"
 
 namespace carina::firmware {
 namespace detail {
@@ -58,14 +59,13 @@ inline result<vector<std::string_view>> micro_kernels_of(const model& compiled) 
 }
 
 inline int count_resource_variables(const model& compiled) {
-  vector<attributes> handles;
+  resource_table<bool> named;
   for (const graph& g : compiled.graphs) {
     for (const node& n : g.nodes) {
-      if (n.is<op::var_handle>() && !handles.contains(n.attributes))
-        handles.push_back(n.attributes);
+      if (n.is<op::var_handle>()) named.index_of(n);
     }
   }
-  return handles.count();
+  return named.count();
 }
 
 }  // namespace detail

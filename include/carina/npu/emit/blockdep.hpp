@@ -5,8 +5,8 @@
 
 #include "carina/npu/isa/u85_registers.hpp"
 #include "carina/npu/schedule/problem.hpp"
-#include "carina/npu/target/shram.hpp"
-#include "carina/npu/target/u85_blocks.hpp"
+#include "carina/npu/schedule/shram.hpp"
+#include "carina/npu/schedule/u85_blocks.hpp"
 
 // How far a kernel may run ahead of the one before it without reading what is not yet written.
 namespace carina::npu {

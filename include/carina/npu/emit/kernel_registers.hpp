@@ -6,7 +6,7 @@
 
 #include "carina/npu/emit/addresses.hpp"
 #include "carina/npu/emit/command_writer.hpp"
-#include "carina/npu/target/shram.hpp"
+#include "carina/npu/schedule/shram.hpp"
 
 // The registers of a kernel operation, a group at a time.
 namespace carina::npu::detail {

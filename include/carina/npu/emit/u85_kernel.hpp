@@ -11,8 +11,6 @@ namespace carina::npu::detail {
 /// A U85 takes no negative stride, but can store an axis backwards.
 constexpr reversal straighten(located_map& map) {
   view& v = map.part;
-  // A single row has no direction, whatever stride its view was given.
-  if (v.shape.h == 1 && v.stride_y < 0) v.stride_y = -v.stride_y;
   const bool rows = v.stride_y < 0;
   if (!rows && v.stride_x >= 0) return reversal::off;
   std::int64_t& stride = rows ? v.stride_y : v.stride_x;

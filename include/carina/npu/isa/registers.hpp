@@ -273,8 +273,6 @@ inline constexpr int shram = 0x103;
 
 inline constexpr int region_count = 8;
 inline constexpr int max_blockdep = 3;
-/// A scale stream gives each channel a 5-byte bias, a 4-byte multiplier and a shift.
-inline constexpr int scale_record_bytes = 10;
 
 /// The registers that describe one feature map.
 struct map_registers {

@@ -163,13 +163,4 @@ struct array {
   }
 };
 
-/// The shape of the result of an operation on two shapes that broadcast together.
-constexpr shape broadcast_shape(const shape& a, const shape& b) {
-  shape result;
-  for (int distance = (a.rank() > b.rank() ? a.rank() : b.rank()) - 1; distance >= 0; --distance) {
-    result.push_back(a.from_back(distance) == 1 ? b.from_back(distance) : a.from_back(distance));
-  }
-  return result;
-}
-
 }  // namespace carina::npu

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "carina/core/status.hpp"
+#include "carina/npu/program/geometry.hpp"
 #include "carina/npu/program/program.hpp"
 
 // What the registers can hold and the hardware can do. Every primitive is checked against these.
@@ -23,8 +24,6 @@ inline constexpr int largest_padded_average = 8;
 
 namespace detail {
 
-constexpr bool within(std::int64_t value, value_range range) { return range.clamp(value) == value; }
-
 constexpr status check_view(const view& v, const program& p) {
   const int bytes = v.element_bytes();
   if (v.type != element_type::int8 && v.type != element_type::uint8 &&
@@ -37,17 +36,13 @@ constexpr status check_view(const view& v, const program& p) {
     return fail("it needs a feature map of ", size, ", and each side must be 1 to ",
                 largest_dimension);
   }
-  if (!within(v.zero_point, range_of(bytes == 4 ? element_type::int16 : v.type))) {
+  if (!range_of(bytes == 4 ? element_type::int16 : v.type).contains(v.zero_point)) {
     return fail("the zero point ", v.zero_point, " is outside the range of ", name_of(v.type));
   }
   if (!v.present()) return {};
-  const std::int64_t down = (size.h - 1) * v.stride_y;
-  const std::int64_t across = (size.w - 1) * v.stride_x;
-  const std::int64_t begin = v.offset + (down < 0 ? down : 0) + (across < 0 ? across : 0);
-  const std::int64_t end =
-      v.offset + (down > 0 ? down : 0) + (across > 0 ? across : 0) + v.pixel_bytes();
-  if (begin < 0 || end > p.buffers[v.buffer].size_bytes) {
-    return fail("it would touch bytes ", begin, " to ", end, " of a tensor of ",
+  if (const auto [first, last] = byte_extremes(v);
+      first < 0 || last >= p.buffers[v.buffer].size_bytes) {
+    return fail("it would touch bytes ", first, " to ", last + 1, " of a tensor of ",
                 p.buffers[v.buffer].size_bytes);
   }
   if (v.offset % bytes != 0 || v.stride_y % bytes != 0 || v.stride_x % bytes != 0) {
@@ -56,17 +51,8 @@ constexpr status check_view(const view& v, const program& p) {
   return {};
 }
 
-/// The padding that the last window uses, below and to the right.
-constexpr size_2d overhang(const primitive& p) {
-  const window& w = p.window;
-  return {(p.ofm.shape.h - 1) * w.stride.h + w.dilated().h - p.pad.h -
-              p.ifm.shape.h * w.upscale_factor(),
-          (p.ofm.shape.w - 1) * w.stride.w + w.dilated().w - p.pad.w -
-              p.ifm.shape.w * w.upscale_factor()};
-}
-
 constexpr bool within(size_2d size, value_range range) {
-  return within(size.h, range) && within(size.w, range);
+  return range.contains(size.h) && range.contains(size.w);
 }
 
 constexpr status check_window(const primitive& p) {
@@ -85,14 +71,13 @@ constexpr status check_window(const primitive& p) {
     return fail("it needs a window of ", w.size, ", and the most is ", height, " rows and ", area,
                 " taps");
   }
-  const size_2d after = overhang(p);
+  const size_2d after = trailing_pad(p);
   if (!within(p.pad, {0, largest_leading_pad}) ||
       std::max(after.h, after.w) > largest_trailing_pad) {
     return fail("it needs padding of ", p.pad, " before and ", after, " after, and the most is ",
                 largest_leading_pad, " and ", largest_trailing_pad);
   }
-  const bool padded = std::max({p.pad.h, p.pad.w, after.h, after.w}) > 0;
-  if (p.operation == operation::average_pool && padded &&
+  if (p.operation == operation::average_pool && is_padded(p) &&
       !within(w.size, {1, largest_padded_average})) {
     return fail("it needs a padded average over ", w.size, ", and the most is ",
                 largest_padded_average, " a side");
@@ -116,22 +101,24 @@ constexpr status check_operands(const primitive& p, const program& whole) {
   if (p.ifm2.element_bytes() != p.ifm.element_bytes()) {
     return fail("it mixes ", name_of(p.ifm.type), " and ", name_of(p.ifm2.type), " operands");
   }
-  if (!p.ifm2.present() && !within(p.scalar, range_of(p.ifm2.type))) {
+  if (!p.ifm2.present() && !range_of(p.ifm2.type).contains(p.scalar)) {
     return fail("the scalar ", p.scalar, " does not fit its register");
   }
   return check_view(p.ifm2, whole);
 }
 
+inline constexpr value_range possible_shifts{0, largest_shift};
+inline constexpr value_range possible_biases{-(std::int64_t{1} << 39), (std::int64_t{1} << 39) - 1};
+
 constexpr status check_scaling(scaling s) {
-  if (within(s.shift, {0, largest_shift})) return {};
+  if (possible_shifts.contains(s.shift)) return {};
   return fail("its scales need a shift of ", s.shift, ", and the range is 0 to ", largest_shift);
 }
 
 constexpr status check_filter(const filter& f) {
-  constexpr std::int64_t bias_limit = std::int64_t{1} << 39;
   for (const channel_scale& channel : f.channels) {
-    if (!within(channel.scaling.shift, {0, largest_shift})) return check_scaling(channel.scaling);
-    if (!within(channel.bias, {-bias_limit, bias_limit - 1})) {
+    if (!possible_shifts.contains(channel.scaling.shift)) return check_scaling(channel.scaling);
+    if (!possible_biases.contains(channel.bias)) {
       return fail("the bias ", channel.bias, " needs more than 40 bits");
     }
   }

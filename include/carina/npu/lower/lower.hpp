@@ -5,6 +5,7 @@
 
 #include "carina/graph/connections.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/resources.hpp"
 #include "carina/npu/lower/context.hpp"
 #include "carina/npu/lower/lowerings.hpp"
 #include "carina/npu/lower/u85/adapt.hpp"
@@ -53,7 +54,7 @@ constexpr cpu_node without_lowering(const graph& g, const node& n) {
     return cpu_node{.reason = text::of(reason...), .remedy = text::of(remedy)};
   };
   constexpr std::string_view replace_it = "replace it with operators from docs/operators.md";
-  if (n.is<op::call_once, op::var_handle, op::read_variable, op::assign_variable>()) {
+  if (manages_resources(n)) {
     return because("pass the state as an input and an output of the model",
                    "the runtime keeps resource variables");
   }

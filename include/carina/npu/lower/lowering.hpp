@@ -33,13 +33,6 @@ struct constraint {
 template <class Op>
 struct lowering {};
 
-template <class Op, class... Ops>
-concept one_of = (std::same_as<Op, Ops> || ...);
-
-constexpr bool is_quantised_type(element_type type) {
-  return type == element_type::int8 || type == element_type::uint8 || type == element_type::int16;
-}
-
 /// Fails unless the tensor has one of the types.
 constexpr status check_type(const tensor& t, std::initializer_list<element_type> types) {
   for (const element_type type : types) {

@@ -33,7 +33,7 @@ class relocation {
     v.stride_y = v.shape.h == 1 ? v.shape.w * v.stride_x : moved(v.stride_y);
     const int size = v.element_bytes();
     if (v.offset % size != 0 || v.stride_y % size != 0 || v.stride_x % size != 0) return {};
-    return v;
+    return v.without_idle_reversals();
   }
 
  private:

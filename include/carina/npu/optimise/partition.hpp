@@ -5,7 +5,9 @@
 
 #include "carina/core/sort.hpp"
 #include "carina/graph/connections.hpp"
+#include "carina/graph/construction.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/resources.hpp"
 #include "carina/npu/program/program.hpp"
 
 // Splits a program between the CPU and the NPU, in as few command streams as its order allows.
@@ -15,11 +17,8 @@ namespace detail {
 
 /// Makes the producer of `alias` a CPU RESHAPE of `owner`, into a buffer of its own.
 constexpr void reshape_on_cpu(graph& g, program& p, int producer, int owner, int alias) {
-  byte_vector dimensions;
-  for (const int dimension : g.tensors[alias].shape) append_integer(dimensions, dimension);
-  const int new_shape = g.add({.type = element_type::int32,
-                               .shape = {g.tensors[alias].shape.rank()},
-                               .data = g.pool.keep(std::move(dimensions))});
+  const shape wanted = g.tensors[alias].shape;
+  const int new_shape = add_integers(g, {wanted.rank()}, wanted);
   p.buffer_of.push_back(none);
   g.nodes[producer] = {kind_of<op::reshape>, {owner}, {alias}};
   if (g.tensors[new_shape].constant()) g.nodes[producer].inputs.push_back(new_shape);
@@ -94,10 +93,6 @@ class phase_assigner {
     int npu = 0;
     int cpu = 0;
   };
-  struct resource {
-    const attributes* names = nullptr;
-    int phase = 0;
-  };
 
   constexpr void place(std::span<primitive> of_one_node) {
     int phase = 0;
@@ -146,18 +141,14 @@ class phase_assigner {
     if (!n.is<op::read_variable, op::assign_variable>()) return nullptr;
     const int handle = links_.producer[n.inputs[0]];
     if (handle == none || !graph_.nodes[handle].is<op::var_handle>()) return nullptr;
-    const attributes& names = graph_.nodes[handle].attributes;
-    for (resource& known : resources_) {
-      if (known.names->shared_name == names.shared_name) return &known.phase;
-    }
-    return &resources_.push_back({&names}).phase;
+    return &last_uses_[last_uses_.index_of(graph_.nodes[handle])];
   }
 
   const graph& graph_;
   connections links_;
   program& program_;
   vector<readiness> ready_;
-  vector<resource> resources_;
+  resource_table<int> last_uses_;  ///< Phases.
   int last_barrier_ = 0;
   int last_effect_ = 0;
 };

@@ -35,7 +35,7 @@ struct table_function {
     gain_range gains;
     for (std::int64_t x = domain.min; x <= domain.max && !gains.empty(); ++x) {
       const std::int64_t wanted = (*this)(x)-zero_point;
-      if (limits.clamp(wanted) != wanted) return {0, 0};
+      if (!limits.contains(wanted)) return {0, 0};
       gains.require(x, wanted, limits);
     }
     return gains.pick();

@@ -38,9 +38,7 @@ constexpr void stream_columns(program& whole) {
     if (!check_limits(exchanged, whole)) continue;
     p = exchanged;
     if (p.filter == none || p.window.size == size_2d{}) continue;
-    filter& f = whole.filters.push_back(whole.filters[p.filter]);
-    std::swap(f.size.h, f.size.w);
-    std::swap(f.step.y, f.step.x);
+    whole.filters.push_back(transposed(whole.filters[p.filter]));
     p.filter = whole.filters.count() - 1;
   }
 }

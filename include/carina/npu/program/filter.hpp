@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "carina/core/bytes.hpp"
 #include "carina/core/shape.hpp"
@@ -54,5 +55,12 @@ struct filter {
     return static_cast<int>(load_element(data.data(), type, index)) - zero_point;
   }
 };
+
+/// For rows and columns exchanged.
+constexpr filter transposed(filter f) {
+  std::swap(f.step.y, f.step.x);
+  std::swap(f.size.h, f.size.w);
+  return f;
+}
 
 }  // namespace carina::npu

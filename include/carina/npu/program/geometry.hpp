@@ -53,9 +53,14 @@ constexpr axis_window columns_window(const primitive& p, role which) {
   return {length, p.window.dilated().w, p.window.stride.w, p.pad.w, p.window.upscale_factor()};
 }
 
+/// The padding that the last window uses, below and to the right.
+constexpr size_2d trailing_pad(const primitive& p) {
+  return {rows_window(p, role::ifm).pad_after({0, p.ofm.shape.h}),
+          columns_window(p, role::ifm).pad_after({0, p.ofm.shape.w})};
+}
+
 constexpr bool is_padded(const primitive& p) {
-  return p.pad != size_2d{0, 0} || rows_window(p, role::ifm).pad_after({0, p.ofm.shape.h}) > 0 ||
-         columns_window(p, role::ifm).pad_after({0, p.ofm.shape.w}) > 0;
+  return p.pad != size_2d{0, 0} || trailing_pad(p) != size_2d{0, 0};
 }
 
 /// Some rows, columns and channels of a view.
@@ -84,13 +89,18 @@ constexpr box touched_box(const primitive& p, role which, const box& outputs) {
           all_channels ? interval{0, depth} : outputs.channels};
 }
 
-/// The bytes from the first to the last that a view touches in its buffer.
-constexpr interval byte_hull(const view& v) {
+/// The first and the last byte that a view touches in its buffer.
+constexpr value_range byte_extremes(const view& v) {
   const std::int64_t down = (v.shape.h - 1) * v.stride_y;
   const std::int64_t across = (v.shape.w - 1) * v.stride_x;
-  return {static_cast<int>(v.offset + (down < 0 ? down : 0) + (across < 0 ? across : 0)),
-          static_cast<int>(v.offset + (down > 0 ? down : 0) + (across > 0 ? across : 0) +
-                           v.pixel_bytes())};
+  return {v.offset + (down < 0 ? down : 0) + (across < 0 ? across : 0),
+          v.offset + (down > 0 ? down : 0) + (across > 0 ? across : 0) + v.pixel_bytes() - 1};
+}
+
+/// The same as an interval, for a view that lies within its buffer.
+constexpr interval byte_hull(const view& v) {
+  const value_range ends = byte_extremes(v);
+  return {static_cast<int>(ends.min), static_cast<int>(ends.max + 1)};
 }
 
 constexpr view part_of(const view& v, const box& b) {

@@ -40,12 +40,11 @@ struct view {
     return result;
   }
 
-  /// Every `step`-th row and column, from the first.
-  constexpr view stepped(size_2d step) const {
+  /// An axis of one element has no direction, so this gives it a stride that does not suggest one.
+  constexpr view without_idle_reversals() const {
     view result = *this;
-    result.shape = {(shape.h - 1) / step.h + 1, (shape.w - 1) / step.w + 1, shape.c};
-    result.stride_y *= step.h;
-    result.stride_x *= step.w;
+    if (shape.w == 1 && stride_x < 0) result.stride_x = pixel_bytes();
+    if (shape.h == 1 && stride_y < 0) result.stride_y = -stride_y;
     return result;
   }
 

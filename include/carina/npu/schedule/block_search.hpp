@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "carina/npu/target/shram.hpp"
-#include "carina/npu/target/u85_blocks.hpp"
+#include "carina/npu/schedule/shram.hpp"
+#include "carina/npu/schedule/u85_blocks.hpp"
 #include "carina/npu/timing/costs.hpp"
 
 // Finds the block, and on a U85 the micro-block, in which a workload takes the fewest cycles.

@@ -136,11 +136,11 @@ inline result<filter_bank::channel> read_record(const stream_format& format, con
 inline status read_scales(const stream_format& format, int core, bytes stream, filter_bank& bank) {
   const int records =
       round_up(format.outputs_of(core), format.on_u85 ? std::max(16, format.group_depth) : 1);
-  const std::int64_t needed = round_up(std::int64_t{records} * isa::scale_record_bytes, 16);
+  const std::int64_t needed = round_up(std::int64_t{records} * scale_record_bytes, 16);
   if (std::ssize(stream) != needed)
     return fail("the scale stream has ", stream.size(), " bytes instead of ", needed);
   const char* record = stream.data();
-  for (int c = core; c < format.outputs; c += format.cores, record += isa::scale_record_bytes) {
+  for (int c = core; c < format.outputs; c += format.cores, record += scale_record_bytes) {
     const result<filter_bank::channel> channel = read_record(format, record);
     if (!channel) return fail("channel ", c, " has ", channel.error().why);
     bank.channels[c] = *channel;

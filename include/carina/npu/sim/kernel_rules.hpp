@@ -119,8 +119,7 @@ inline void check_u55_confirmed(const isa::kernel& k, finding_log& log) {
       {{k.output.has_table() && (clamp.min > range.min || clamp.max < range.max),
         "a clamp narrower than the type is combined with a table"},
        {!k.output.has_table() && range != range_of(k.ofm), "the clip range is not the OFM's type"},
-       {k.ofm.element_bytes == 1 &&
-            (range.clamp(clamp.min) != clamp.min || range.clamp(clamp.max) != clamp.max),
+       {k.ofm.element_bytes == 1 && (!range.contains(clamp.min) || !range.contains(clamp.max)),
         "the clamp is outside the OFM's type"},
        {detail::has_uint32(k), "a 32-bit map is unsigned"},
        {has_weights(k.operation) && k.global_scale, "a convolution is given the global scale"}});

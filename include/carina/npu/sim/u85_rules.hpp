@@ -26,7 +26,7 @@ inline bool has_zero_point_for_type(const isa::feature_map& map, bool is_output)
   if (map.zero_point == 0 || !map.present()) return true;
   if (map.zero_point == 32768) return is_output || map.element_bytes == 2;
   return (is_output || map.element_bytes == 1) &&
-         range_of_bits(8, map.is_signed).clamp(map.zero_point) == map.zero_point;
+         range_of_bits(8, map.is_signed).contains(map.zero_point);
 }
 
 inline bool table_suits_output(const isa::kernel& k) {

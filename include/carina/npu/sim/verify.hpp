@@ -37,7 +37,7 @@ inline status check_interface(const graph& original, const graph& compiled, std:
       return fail(what, ' ', i, " is ", name_of(a.type), ' ', a.shape, " in the original and ",
                   name_of(b.type), ' ', b.shape, " in the compiled model");
     }
-    if (carina::detail::is_narrow_integer(a.type) && a.quantisation.present() &&
+    if (is_narrow_integer(a.type) && a.quantisation.present() &&
         (a.scale() != b.scale() || a.zero_point() != b.zero_point())) {
       return fail(what, ' ', i, " is quantised differently in the two models");
     }

@@ -131,6 +131,9 @@ struct window {
   friend constexpr bool operator==(const window&, const window&) = default;
 };
 
+/// What a scale stream holds for each channel: a bias, a multiplier and a shift.
+inline constexpr int scale_record_bytes = 10;
+
 /// Multiplies by `multiplier / 2^shift`.
 struct scaling {
   std::uint32_t multiplier = 1;

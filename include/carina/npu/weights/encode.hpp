@@ -25,9 +25,6 @@ struct encoded_weights {
   vector<byte_vector> scales = vector<byte_vector>(2);
 };
 
-/// A bias, a multiplier and a shift.
-inline constexpr int scale_record_bytes = 10;
-
 constexpr byte_vector encode_scales(const filter& source, channel_set channels) {
   byte_vector stream(round_up(std::int64_t{channels.count} * scale_record_bytes, 16));
   char* record = stream.data();

@@ -84,8 +84,7 @@ constexpr bool inspect_reduction(inspection& c) {
          c.supports(input.shape.elements() > 0, "an empty input") && yields_reduced(c);
 }
 
-constexpr kernel kernel_for(one_of<op::mean, op::sum, op::reduce_prod, op::reduce_max,
-                                   op::reduce_min, op::reduce_any, op::reduce_all> auto /*type*/) {
+constexpr kernel kernel_for(in_family<family::reduction> auto /*type*/) {
   return {inspect_reduction, run_reduction};
 }
 

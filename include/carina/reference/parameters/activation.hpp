@@ -43,9 +43,7 @@ constexpr real_range bounds_of(const node& n) {
 
 /// True when arithmetic on the tensor honours its scale. That on 32- and 64-bit values never does.
 constexpr bool is_quantised(const tensor& t) {
-  return t.quantisation.present() &&
-         (t.type == element_type::int8 || t.type == element_type::uint8 ||
-          t.type == element_type::int16);
+  return t.quantisation.present() && is_narrow_integer(t.type);
 }
 
 /// The stored value of `t` nearest to `real`, saturated. Unless quantised, values mean themselves.

@@ -11,6 +11,7 @@
 #include "carina/npu/lower/movement/move.hpp"
 #include "carina/npu/lower/windows/slide.hpp"
 #include "carina/reference/parameters/activation.hpp"
+#include "carina/rewrite/permutation.hpp"
 
 namespace carina::npu {
 
@@ -72,8 +73,7 @@ constexpr void multiply_maps(context& c, const array& to, const array& a, array 
 }
 
 constexpr array with_last_axes_swapped(const array& a) {
-  shape order;
-  for (int axis = 0; axis < a.rank(); ++axis) order.push_back(axis);
+  shape order = rewrite::identity_order(a.rank());
   std::swap(order[a.rank() - 2], order[a.rank() - 1]);
   return a.permuted(order);
 }

@@ -8,18 +8,11 @@
 #include "carina/npu/lower/movement/pad.hpp"
 #include "carina/reference/evaluate.hpp"
 #include "carina/reference/parameters/axes.hpp"
+#include "carina/rewrite/permutation.hpp"
 
 namespace carina::npu {
 
 namespace detail {
-
-constexpr shape permutation_of(const graph& g, const node& transpose) {
-  const int rank = g.input_of(transpose).shape.rank();
-  shape order;
-  for (int axis = 0; axis < rank; ++axis)
-    order.push_back(reference::resolve_axis(g.input_of(transpose, 1).at(axis), rank));
-  return order;
-}
 
 /// Gives `a` another shape with its elements in the same order, if strides can express that.
 constexpr bool try_reshaping(array& a, const shape& size) {
@@ -55,7 +48,7 @@ constexpr array traced(const context& c, int tensor_index, int steps = 4) {
     return whole;
   array source = traced(c, maker->inputs[0], steps - 1);
   if (c.storage(source).variable) return whole;
-  if (transposes) source = source.permuted(permutation_of(c.graph(), *maker));
+  if (transposes) source = source.permuted(rewrite::order_of(c.graph(), *maker));
   return try_reshaping(source, whole.shape) ? source : whole;
 }
 
@@ -68,7 +61,7 @@ struct lowering<op::transpose> {
   static constexpr constraint constraints[] = {integer_output, constant_parameters<>};
 
   static constexpr void lower(context& c) {
-    const shape order = detail::permutation_of(c.graph(), c.node());
+    const shape order = rewrite::order_of(c.graph(), c.node());
     move_to_output(c, detail::traced(c, c.node().inputs[0]).permuted(order));
   }
 };

@@ -51,8 +51,7 @@ constexpr void pass_through(context& c, const array& source) {
   }
 }
 
-template <operator_type Op>
-  requires(Op::info.family == family::reshape)
+template <in_family<family::reshape> Op>
 struct lowering<Op> {
   static constexpr std::string_view method = "No work: the output shares the input's memory.";
   static constexpr constraint constraints[] = {integer_output};

@@ -150,7 +150,8 @@ class u85_adapter {
                 p.ifm.zero_point != 0 ? p.ifm.zero_point : p.ifm2.zero_point,
                 ", and the Ethos-U85 takes only 0");
     }
-    if (p.ofm.type != element_type::int16 || within(p.ofm.zero_point, range_of(element_type::int8)))
+    if (p.ofm.type != element_type::int16 ||
+        range_of(element_type::int8).contains(p.ofm.zero_point))
       return false;
     const std::int32_t zero_point = std::exchange(p.ofm.zero_point, 0);
     finish_like(p, into_temporary(p, element_type::int32) + zero_point);
@@ -183,10 +184,7 @@ class u85_adapter {
 
   /// Only a pool can run backwards, and along only one axis.
   constexpr bool replace_reversal(primitive& p) {
-    for (view* v : p.views()) {
-      if (v->shape.w == 1 && v->stride_x < 0) v->stride_x = v->pixel_bytes();
-      if (v->shape.h == 1 && v->stride_y < 0) v->stride_y = -v->stride_y;
-    }
+    for (view* v : p.views()) *v = v->without_idle_reversals();
     if (std::min({p.ifm.stride_y, p.ifm.stride_x, p.ifm2.stride_y, p.ifm2.stride_x}) < 0)
       c_.refuse("it would read a tensor backwards");
     const bool pools = is_pooling(p.operation);

@@ -74,12 +74,6 @@ constexpr filter with_taps(filter f, interval rows, interval columns) {
   return f;
 }
 
-constexpr filter transposed(filter f) {
-  std::swap(f.step.y, f.step.x);
-  std::swap(f.size.h, f.size.w);
-  return f;
-}
-
 /// The sum of the magnitudes of one output's weights.
 constexpr std::int64_t total_weight(const filter& f, int output) {
   std::int64_t total = 0;
