@@ -206,6 +206,9 @@ class shape_rules : shape_algebra {
   constexpr inferred_shape split_by_sizes(int output) {
     if (!known(1, n_.outputs.count()) || !known(2, 1)) return {};
     const int along = axis(value(2, 0), in(0).rank());
+    // The sizes are added up only where that is needed, lest many outputs take quadratic time.
+    if (output > 0 && value(1, output) != -1)
+      return replaced(in(0), along, dimension(value(1, output)));
     std::int64_t rest = in(0)[along];
     int open = 0;
     for (int i = 0; i < n_.outputs.count(); ++i) {

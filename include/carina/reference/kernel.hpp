@@ -10,6 +10,7 @@
 #include "carina/core/status.hpp"
 #include "carina/core/vector.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/shape_inference.hpp"
 #include "carina/reference/parameters/activation.hpp"
 
 namespace carina::reference {
@@ -150,11 +151,27 @@ struct inspection : site {
     return true;
   }
 
+  /// For operators that `infer_shape` has a rule for. It also checks that the operands fit
+  /// together.
+  constexpr bool yields_inferred() {
+    for (int output = 0; output < n.outputs.count(); ++output) {
+      const result<inferred_shape> inferred = infer_shape(g, n, output);
+      if (!inferred) return require(false, "it ", inferred.error().why);
+      if (const inferred_shape& found = *inferred) yields(*found);
+    }
+    return true;
+  }
+
   /// For operators whose output converters arrange in more than one way.
   constexpr bool yields_as_many_as(const shape& natural) {
     return yields(count_of(natural) == count_of(out().shape) ? out().shape : natural);
   }
 };
+
+/// Enough for an operator that moves the values of one input, and has a rule for its shape.
+constexpr bool inspect_movement(inspection& c) {
+  return c.keeps_type(data_input_of(c.n)) && c.yields_inferred();
+}
 
 /// A kernel's run on a node that passed inspection, and whose inputs all have values.
 struct execution : site {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "carina/core/fixed_point.hpp"
@@ -10,21 +11,6 @@
 /// Operators that move blocks of pixels to and from the channels or the batch. Each pair shares one
 /// layout, from the spatial tensor's elements to their places in the folded one.
 namespace carina::reference::detail {
-
-constexpr bool inspect_depth_blocks(inspection& c) {
-  if (!c.keeps_type() || !c.has_rank(0, 4, 4)) return false;
-  const shape& input = c.in().shape;
-  const std::int64_t block = c.n.attributes.block_size;
-  const bool to_space = c.n.is<op::depth_to_space>();
-  const auto scaled = [&](int axis, std::int64_t factor, bool up) {
-    return saturate<int>(up ? input[axis] * factor : input[axis] / factor);
-  };
-  const bool divides =
-      to_space ? input[3] % (block * block) == 0 : input[1] % block == 0 && input[2] % block == 0;
-  return c.require(divides, "blocks of ", block, " do not divide ", input) &&
-         c.yields({input[0], scaled(1, block, to_space), scaled(2, block, to_space),
-                   scaled(3, block * block, !to_space)});
-}
 
 constexpr void run_depth_blocks(execution& e) {
   const bool to_space = e.n.is<op::depth_to_space>();
@@ -39,7 +25,7 @@ constexpr void run_depth_blocks(execution& e) {
 }
 
 constexpr kernel kernel_for(one_of<op::depth_to_space, op::space_to_depth> auto /*type*/) {
-  return {inspect_depth_blocks, run_depth_blocks};
+  return {inspect_movement, run_depth_blocks};
 }
 
 constexpr bool inspect_batch_blocks(inspection& c) {
@@ -56,9 +42,9 @@ constexpr bool inspect_batch_blocks(inspection& c) {
     const margins edges{c.in(2), axis - 1};
     const std::int64_t extra = edges.before + edges.after;
     const std::int64_t divided = to_space ? moved[0] : moved[axis] + extra;
-    if (!c.require(block > 0 && edges.within(INT32_MAX) && divided % block == 0, "blocks of ",
-                   block, " with margins of ", edges.before, " and ", edges.after, " do not fit ",
-                   c.in().shape)) {
+    if (!c.require(block > 0 && std::min(edges.before, edges.after) >= 0 && divided % block == 0,
+                   "blocks of ", block, " with margins of ", edges.before, " and ", edges.after,
+                   " do not fit ", c.in().shape)) {
       return false;
     }
     moved = with(moved, 0, to_space ? divided / block : moved[0] * block);

@@ -38,12 +38,7 @@ struct convolution {
 };
 
 constexpr bool inspect_convolution(inspection& c) {
-  if (!c.has_rank(0, 4, 4) || !c.has_rank(1, 4, 4) || !inspect_weights(c, 0)) return false;
-  const shape& filter = c.in(1).shape;
-  const int depth = c.in().shape[3];
-  return c.require(depth > 0 && depth % filter[3] == 0 && filter[0] % (depth / filter[3]) == 0,
-                   "filters of ", filter, " do not fit an input of ", depth, " channels") &&
-         yields_windows(c, filter[0]);
+  return inspect_weights(c, c.n.is<op::depthwise_conv_2d>() ? 3 : 0) && c.yields_inferred();
 }
 
 constexpr kernel kernel_for(op::conv_2d /*type*/) {
@@ -77,17 +72,8 @@ struct depthwise_convolution {
   }
 };
 
-constexpr bool inspect_depthwise(inspection& c) {
-  if (!c.has_rank(0, 4, 4) || !c.has_rank(1, 4, 4) || !inspect_weights(c, 3)) return false;
-  const shape& filter = c.in(1).shape;
-  const int depth = c.in().shape[3];
-  return c.require(filter[0] == 1 && depth > 0 && filter[3] % depth == 0, "filters of ", filter,
-                   " do not fit an input of ", depth, " channels") &&
-         yields_windows(c, filter[3]);
-}
-
 constexpr kernel kernel_for(op::depthwise_conv_2d /*type*/) {
-  return {inspect_depthwise, run_layer<depthwise_convolution>};
+  return {inspect_convolution, run_layer<depthwise_convolution>};
 }
 
 template <class Value>

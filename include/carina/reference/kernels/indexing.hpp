@@ -40,19 +40,8 @@ constexpr int batch_axes(const site& s) {
 
 constexpr bool inspect_gather(inspection& c) {
   const shape& values = c.in(0).shape;
-  const shape& indices = c.in(1).shape;
-  if (!c.keeps_type() || !c.has_indices(1) || !has_axis(c, c.n.attributes.axis, values.rank())) {
-    return false;
-  }
-  const int axis = resolve_axis(c.n.attributes.axis, values.rank());
-  const int batch = batch_axes(c);
-  shape gathered;
-  return c.require(batch >= 0 && batch <= std::min(axis, indices.rank()) &&
-                       std::equal(values.begin(), values.begin() + batch, indices.begin()),
-                   values, " and ", indices, " do not share ", batch, " batch axes") &&
-         indexes(c, c.in(1), values, axis, 1) && append_axes(c, gathered, values, 0, axis) &&
-         append_axes(c, gathered, indices, batch, indices.rank()) &&
-         append_axes(c, gathered, values, axis + 1, values.rank()) && c.yields(gathered);
+  return c.has_indices(1) && inspect_movement(c) &&
+         indexes(c, c.in(1), values, resolve_axis(c.n.attributes.axis, values.rank()), 1);
 }
 
 constexpr void run_gather(execution& e) {

@@ -86,19 +86,9 @@ struct batch_product {
 constexpr bool inspect_batch_product(inspection& c) {
   const bool real = is_real(c.in(0)) && is_real(c.in(1)) && is_real(c.out());
   const bool scaled = is_scaled(c.in(0)) && is_scaled(c.in(1)) && has_scaled_output(c);
-  if (!c.has_rank(0, 2, shape::max_rank) || !c.has_rank(1, 2, shape::max_rank) ||
-      !c.supports_types(real || scaled)) {
-    return false;
-  }
-  const matmul_operand a{c.in(0).shape, c.n.attributes.adjoint_lhs};
-  const matmul_operand b{c.in(1).shape, !c.n.attributes.adjoint_rhs};
-  std::optional<shape> product = broadcast(a.batches, b.batches);
-  if (!product || a.depth != b.depth || a.depth == 0) {
-    return c.require(false, c.in(0).shape, " and ", c.in(1).shape, " cannot be multiplied");
-  }
-  product->push_back(a.rows);
-  product->push_back(b.rows);
-  return c.yields(*product);
+  return c.supports_types(real || scaled) && c.yields_inferred() &&
+         c.require(matmul_operand{c.in(0).shape, c.n.attributes.adjoint_lhs}.depth > 0,
+                   "its rows are empty");
 }
 
 constexpr kernel kernel_for(op::batch_matmul /*type*/) {

@@ -52,10 +52,9 @@ constexpr void run_pool(execution& e) {
 }
 
 constexpr bool inspect_pool(inspection& c) {
-  return c.has_rank(0, 4, 4) && c.keeps_type() &&
-         c.supports(c.n.attributes.dilation == size_2d{}, "dilation") &&
+  return c.keeps_type() && c.supports(c.n.attributes.dilation == size_2d{}, "dilation") &&
          c.supports_types(is_real(c.in()) || is_8_bit(c.in()) || c.in().type == int16) &&
-         yields_windows(c, c.in().shape[3]);
+         c.yields_inferred();
 }
 
 constexpr kernel kernel_for(one_of<op::average_pool_2d, op::max_pool_2d> auto /*type*/) {

@@ -49,27 +49,10 @@ struct margins {
 
   constexpr margins(const tensor& pairs, std::int64_t axis)
       : before{saturate<int>(pairs.at(2 * axis))}, after{saturate<int>(pairs.at(2 * axis + 1))} {}
-  constexpr bool within(std::int64_t most) const {
-    return before >= 0 && after >= 0 && before <= most && after <= most;
-  }
 };
 
 constexpr bool inspect_pad(inspection& c) {
-  shape padded = c.in().shape;
-  if (!c.keeps_type() || !c.has_indices(1, std::int64_t{2} * padded.rank())) return false;
-  if (c.n.is<op::padv2>() && !(c.keeps_type(2) && c.has_size(2, 1))) return false;
-  if (!c.knows({1})) return true;
-  const int unmirrored = c.n.attributes.mirror_mode == mirror_mode::reflect ? 1 : 0;
-  for (int axis = 0; axis < padded.rank(); ++axis) {
-    const margins pad{c.in(1), axis};
-    if (!c.require(pad.within(c.n.is<op::mirror_pad>() ? padded[axis] - unmirrored : INT32_MAX),
-                   "an axis of ", padded[axis], " cannot be padded by ", pad.before, " and ",
-                   pad.after)) {
-      return false;
-    }
-    padded = with(padded, axis, padded[axis] + pad.before + pad.after);
-  }
-  return c.yields(padded);
+  return inspect_movement(c) && (!c.n.is<op::padv2>() || (c.keeps_type(2) && c.has_size(2, 1)));
 }
 
 constexpr void fill_with_zero_point(execution& e) {
@@ -101,22 +84,7 @@ constexpr void run_mirror_pad(execution& e) {
   });
 }
 
-constexpr kernel kernel_for(op::mirror_pad /*type*/) { return {inspect_pad, run_mirror_pad}; }
-
-constexpr bool inspect_transpose(inspection& c) {
-  const shape& input = c.in().shape;
-  if (!c.keeps_type() || !c.has_indices(1, input.rank())) return false;
-  if (!c.knows({1})) return true;
-  if (!c.require(axis_mask(c.in(1), input.rank()) == (1 << input.rank()) - 1,
-                 "input 1 is not a permutation of ", input.rank(), " axes")) {
-    return false;
-  }
-  shape permuted;
-  for (int i = 0; i < input.rank(); ++i) {
-    permuted.push_back(input[resolve_axis(c.in(1).at(i), input.rank())]);
-  }
-  return c.yields(permuted);
-}
+constexpr kernel kernel_for(op::mirror_pad /*type*/) { return {inspect_movement, run_mirror_pad}; }
 
 constexpr void run_transpose(execution& e) {
   const shape& input = e.in().shape;
@@ -127,14 +95,7 @@ constexpr void run_transpose(execution& e) {
   sources.gather(e.in(), e.outputs[0]);
 }
 
-constexpr kernel kernel_for(op::transpose /*type*/) { return {inspect_transpose, run_transpose}; }
-
-constexpr bool inspect_reverse(inspection& c) {
-  return c.keeps_type() && c.has_indices(1) &&
-         c.require(!c.knows({1}) || axis_mask(c.in(1), c.in().shape.rank()) != none,
-                   "it names an axis that ", c.in().shape, " does not have") &&
-         c.yields(c.in().shape);
-}
+constexpr kernel kernel_for(op::transpose /*type*/) { return {inspect_movement, run_transpose}; }
 
 constexpr void run_reverse(execution& e) {
   const shape& input = e.in().shape;
@@ -143,23 +104,13 @@ constexpr void run_reverse(execution& e) {
                  [&](int axis, int i) { return has_bit(mask, axis) ? input[axis] - 1 - i : i; });
 }
 
-constexpr kernel kernel_for(op::reverse_v2 /*type*/) { return {inspect_reverse, run_reverse}; }
-
-constexpr bool inspect_tile(inspection& c) {
-  shape tiled = c.in().shape;
-  if (!c.keeps_type() || !c.has_indices(1, tiled.rank())) return false;
-  if (!c.knows({1})) return true;
-  for (int axis = 0; axis < tiled.rank(); ++axis) {
-    tiled = with(tiled, axis, std::int64_t{tiled[axis]} * saturate<int>(c.in(1).at(axis)));
-  }
-  return c.yields(tiled);
-}
+constexpr kernel kernel_for(op::reverse_v2 /*type*/) { return {inspect_movement, run_reverse}; }
 
 constexpr void run_tile(execution& e) {
   gather_by_axis(e, e.out().shape, [&](int axis, int i) { return i % e.in().shape[axis]; });
 }
 
-constexpr kernel kernel_for(op::tile /*type*/) { return {inspect_tile, run_tile}; }
+constexpr kernel kernel_for(op::tile /*type*/) { return {inspect_movement, run_tile}; }
 
 constexpr bool inspect_broadcast_to(inspection& c) {
   if (!c.keeps_type() || !holds_shape(c, 1)) return false;

@@ -66,9 +66,4 @@ constexpr void for_each_window(const site& s, auto visit) {
   }
 }
 
-constexpr bool yields_windows(inspection& c, int channels) {
-  const window_geometry window = window_of(c.g, c.n);
-  return c.yields({c.in().shape[0], window.rows.outputs, window.columns.outputs, channels});
-}
-
 }  // namespace carina::reference::detail
