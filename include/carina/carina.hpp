@@ -7,5 +7,6 @@
 #include "carina/firmware/compile.hpp"
 #include "carina/graph/builder.hpp"
 #include "carina/npu/compile.hpp"
+#include "carina/npu/define_operator.hpp"
 #include "carina/reference/interpreter.hpp"
 #include "carina/runtime.hpp"

@@ -120,8 +120,8 @@ status measure(figures& made) {
   made.whole = whole.on(t);
   made.whole.cycles = compiled.cycles;
   for (int i = 0; i < compiled.layers.count(); ++i) {
-    const auto& [kind, output, sram_bytes] = compiled.layers[i];
-    made.layers.push_back({operator_table[kind].name, output, true, sram_bytes, layers[i].on(t)});
+    const auto& [name, output, sram_bytes] = compiled.layers[i];
+    made.layers.push_back({name, output, true, sram_bytes, layers[i].on(t)});
   }
   for (const cpu_operator& stays : compiled.cpu_operators) {
     made.layers.push_back({stays.name.view(), stays.output.view(), false});

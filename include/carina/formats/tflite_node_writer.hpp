@@ -83,6 +83,8 @@ class node_writer {
     if (stored && !n.is<op::ethos_u>()) {
       written.scalar(node_slot::code, index_of(stored_code(stored)));
       if (status copied = carry_options(out_, source_, stored, written); !copied) return copied;
+    } else if (n.definition != nullptr && n.definition->tflite_options_type != 0) {
+      return fail("has options that can only be copied from a source file");
     } else {
       written.scalar(node_slot::code, index_of(fresh_code(n)));
       add_options(g, n, written);

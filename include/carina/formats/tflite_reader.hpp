@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -58,8 +59,11 @@ struct options_reader {
 
 class reader {
  public:
-  constexpr explicit reader(bytes contents)
-      : file_{contents}, source_{contents}, budget_{2 * std::ssize(contents) + (1 << 22)} {}
+  constexpr reader(bytes contents, std::span<const operator_definition> added)
+      : file_{contents},
+        source_{contents},
+        added_{added},
+        budget_{2 * std::ssize(contents) + (1 << 22)} {}
 
   constexpr result<model> read() {
     model loaded{.source = source_};
@@ -193,10 +197,19 @@ class reader {
     n.intermediates = values<int>(stored, node_slot::intermediates);
     custom_options_of(file_, stored);
 
-    const bool matches =
-        stored.scalar<std::uint8_t>(node_slot::options_type) == options_type_of(n.kind);
-    const flat::table options = stored.child(node_slot::options);
-    map_options(n.kind, n.attributes, options_reader{matches ? options : flat::table{}});
+    const auto options_of_type = [&](std::uint8_t type) {
+      const flat::table options = stored.child(node_slot::options);
+      const bool matches = stored.scalar<std::uint8_t>(node_slot::options_type) == type;
+      return options_reader{matches ? options : flat::table{}};
+    };
+    for (const operator_definition& added : added_) {
+      if (added.info.name != n.name()) continue;
+      n.kind = kind_of<op::foreign>;
+      n.definition = &added;
+      added.read_options(options_of_type(added.tflite_options_type), n.attributes);
+      return {};
+    }
+    map_options(n.kind, n.attributes, options_of_type(options_type_of(n.kind)));
     return {};
   }
 
@@ -270,6 +283,7 @@ class reader {
 
   flat::file file_;
   bytes source_;
+  std::span<const operator_definition> added_;
   std::int64_t budget_;
   flat::array<flat::table> codes_;
   flat::array<flat::table> buffers_;
@@ -277,10 +291,12 @@ class reader {
 
 }  // namespace tflite
 
-/// Reads and validates a `.tflite` file, compiled or not. The model borrows from `contents`.
-constexpr result<model> read_tflite(bytes contents) {
+/// Reads and validates a `.tflite` file, compiled or not. The model borrows from both arguments.
+/// An operator that has the name of one of the `added` ones takes that definition.
+constexpr result<model> read_tflite(bytes contents,
+                                    std::span<const operator_definition> added = {}) {
   if (status recognised = tflite::check_identifier(contents); !recognised) return recognised;
-  return tflite::reader{contents}.read();
+  return tflite::reader{contents, added}.read();
 }
 
 }  // namespace carina

@@ -7,6 +7,7 @@
 #include "carina/core/fixed_point.hpp"
 #include "carina/core/vector.hpp"
 #include "carina/graph/attributes.hpp"
+#include "carina/graph/operator_definition.hpp"
 #include "carina/graph/operators.hpp"
 #include "carina/graph/tensor.hpp"
 
@@ -28,16 +29,21 @@ struct node {
   /// With `attributes.stated`: one, or one for each channel. ADD and SUB have their operands' and
   /// then their result's, PRELU those of its two branches, and SOFTMAX its 256 exponentials.
   vector<quantised_multiplier> factors{};
+  const operator_definition* definition = nullptr;  ///< Gives an `op::foreign` a meaning.
 
   template <operator_type... Ops>
   constexpr bool is() const {
     return ((kind == kind_of<Ops>) || ...);
   }
-  constexpr const operator_info& info() const { return operator_table[kind]; }
-  constexpr std::string_view name() const { return is<op::foreign>() ? foreign_name : info().name; }
   constexpr quantised_multiplier factor(int channel = 0) const {
     return factors[factors.size() > 1 ? channel : 0];
   }
+  /// True for an operator of which nothing is known but its name.
+  constexpr bool is_unknown() const { return is<op::foreign>() && definition == nullptr; }
+  constexpr const operator_info& info() const {
+    return definition != nullptr ? definition->info : operator_table[kind];
+  }
+  constexpr std::string_view name() const { return is_unknown() ? foreign_name : info().name; }
   constexpr bool has_input(int index) const {
     return index < inputs.size() && inputs[index] != none;
   }

@@ -269,7 +269,7 @@ struct interpolate { static constexpr operator_info info{"RESIZE", -1, 1, 1, fam
 struct lookup { static constexpr operator_info info{"LOOKUP", -1, 2, 2, family::layer}; };
 /// A compiled run. Its inputs are the payload, constants, scratch, fast scratch, then the real ones.
 struct ethos_u { static constexpr operator_info info{"ethos-u", -1, 4, many, family::stateful}; };
-/// A custom or unknown operator, which is carried over from the source file untouched.
+/// Any other operator. Without an `operator_definition`, it is carried over from the file untouched.
 struct foreign { static constexpr operator_info info{"CUSTOM", -1, 0, many, family::stateful}; };
 // clang-format on
 

@@ -142,7 +142,7 @@ constexpr status check_arity(const node& n) {
   for (int index = 0; index < n.inputs.count(); ++index) {
     if (n.inputs[index] == none && !may_omit_input(n, index)) return fail("lacks input ", index);
   }
-  if (n.is<op::foreign, op::ethos_u>()) return {};
+  if (n.is_unknown() || n.is<op::ethos_u>()) return {};
   const int expected = n.is<op::call_once, op::assign_variable>() ? 0 : 1;
   const bool several = n.is<op::split, op::split_v, op::unpack>() && !n.outputs.empty();
   if (several || n.outputs.size() == expected) return {};
@@ -204,7 +204,7 @@ class graph_checker {
     if (status sound = check_arity(n); !sound) return sound;
     if (status sound = check_attributes(n, graph_count_); !sound) return sound;
     // These may be handed scratch memory that nothing has written.
-    const bool takes_scratch = n.is<op::ethos_u, op::foreign>();
+    const bool takes_scratch = n.is_unknown() || n.is<op::ethos_u>();
     for (const int input : n.inputs) {
       if (input == none) continue;
       if (status sound = use(input); !sound) return sound;

@@ -18,7 +18,7 @@ struct cpu_operator {
 
 /// An operator of the rewritten graph that takes work on the NPU.
 struct npu_layer {
-  int kind = 0;
+  std::string_view name{};
   std::string_view output{};    ///< The name of its first output tensor.
   std::int64_t sram_bytes = 0;  ///< The most that feature maps and planned weight buffers take.
 };

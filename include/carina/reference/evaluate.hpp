@@ -20,7 +20,7 @@ constexpr inspection inspect(const graph& g, const node& n) {
   bool plain = true;
   for (const int input : n.inputs) plain = plain && (input == none || !g.tensors[input].opaque);
   for (const int output : n.outputs) plain = plain && !g.tensors[output].opaque;
-  if (c.supports(plain, "sparse or specially quantised tensors")) kernel_table[n.kind].inspect(c);
+  if (c.supports(plain, "sparse or specially quantised tensors")) kernel_of(n).inspect(c);
   return c;
 }
 
@@ -86,7 +86,7 @@ constexpr result<evaluation> evaluate(const graph& g, const node& n) {
     e.outputs.push_back(byte_vector(g.tensors[output].size_bytes()));
     empty = empty && g.tensors[output].shape.elements() == 0;
   }
-  if (!empty) detail::kernel_table[n.kind].run(e);
+  if (!empty) detail::kernel_of(n).run(e);
   if (!e.outcome) return failure_of(g, n, e.outcome.why);
   return evaluation{std::move(e.outputs), std::move(e.updates)};
 }

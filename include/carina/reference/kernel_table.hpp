@@ -47,4 +47,8 @@ constexpr kernel kernel_for(
 inline constexpr auto kernel_table =
     tabulate(operators, [](auto type) { return kernel_for(type); });
 
+constexpr const kernel& kernel_of(const node& n) {
+  return n.definition != nullptr ? *n.definition->kernel : kernel_table[n.kind];
+}
+
 }  // namespace carina::reference::detail

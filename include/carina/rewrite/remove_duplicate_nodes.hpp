@@ -70,8 +70,8 @@ struct remove_duplicate_nodes {
              std::ranges::equal(first.data, second.data);
     };
     const auto same_output = [&](int x, int y) { return same_form(g.tensors[x], g.tensors[y]); };
-    return a.kind == b.kind && a.attributes == b.attributes && a.factors == b.factors &&
-           std::ranges::equal(a.outputs, b.outputs, same_output) &&
+    return a.kind == b.kind && a.definition == b.definition && a.attributes == b.attributes &&
+           a.factors == b.factors && std::ranges::equal(a.outputs, b.outputs, same_output) &&
            std::ranges::equal(a.inputs, b.inputs, same_input);
   }
 };

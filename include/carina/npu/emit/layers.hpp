@@ -21,7 +21,7 @@ constexpr void list_layers(const graph& g, const problem& p, const schedule& pla
     if (layer == none) {
       const node& n = g.nodes[index];
       layer = out.layers.count();
-      out.layers.push_back({n.kind, g.output_of(n).name});
+      out.layers.push_back({n.name(), g.output_of(n).name});
     }
     out.layers[layer].sram_bytes = std::max(out.layers[layer].sram_bytes, live_bytes);
     out.layer_of_operation.push_back(layer);

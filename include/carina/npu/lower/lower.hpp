@@ -72,7 +72,7 @@ constexpr cpu_node without_lowering(const graph& g, const node& n) {
 /// Lowers the context's node. The result has a reason if the node must stay on the CPU.
 constexpr cpu_node try_lowering(context& c) {
   if (c.node().kept_on_cpu) return {.reason = text::of("it is kept on the CPU by request")};
-  const lowering_info& how = lowering_table[c.node().kind];
+  const lowering_info& how = lowering_of(c.node());
   if (how.method.empty()) return without_lowering(c.graph(), c.node());
   std::string_view remedy = general_remedy;
   for (const std::span<const constraint> rules :

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <initializer_list>
+#include <span>
 #include <string_view>
 
 #include "carina/core/status.hpp"
@@ -32,6 +33,22 @@ struct constraint {
 /// accepts the node, so it can trust the types, shapes, axes and constant indices.
 template <class Op>
 struct lowering {};
+
+/// A specialisation of `lowering` as a table row.
+struct lowering_info {
+  std::string_view method{};  ///< Empty when the operator has no lowering.
+  std::span<const constraint> constraints{};
+  void (*lower)(context&) = nullptr;
+
+  template <class Lowering>
+  static constexpr lowering_info of() {
+    if constexpr (requires { Lowering::lower; }) {
+      return {Lowering::method, Lowering::constraints, &Lowering::lower};
+    } else {
+      return {};
+    }
+  }
+};
 
 /// Fails unless the tensor has one of the types.
 constexpr status check_type(const tensor& t, std::initializer_list<element_type> types) {

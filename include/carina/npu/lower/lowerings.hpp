@@ -1,8 +1,5 @@
 #pragma once
 
-#include <span>
-#include <string_view>
-
 #include "carina/core/type_table.hpp"
 #include "carina/graph/operators.hpp"
 #include "carina/npu/lower/layers/bilinear.hpp"
@@ -36,20 +33,12 @@
 
 namespace carina::npu {
 
-/// A specialisation of `lowering` as a table row.
-struct lowering_info {
-  std::string_view method{};
-  std::span<const constraint> constraints{};
-  void (*lower)(context&) = nullptr;  ///< Null when the operator has no lowering.
-};
-
 /// One row for each row of `operator_table`. Every specialisation must be included above.
-inline constexpr auto lowering_table = tabulate(operators, []<class Op>(Op) -> lowering_info {
-  if constexpr (requires { lowering<Op>::method; }) {
-    return {lowering<Op>::method, lowering<Op>::constraints, &lowering<Op>::lower};
-  } else {
-    return {};
-  }
-});
+inline constexpr auto lowering_table =
+    tabulate(operators, []<class Op>(Op) { return lowering_info::of<lowering<Op>>(); });
+
+constexpr const lowering_info& lowering_of(const node& n) {
+  return n.definition != nullptr ? *n.definition->lowering : lowering_table[n.kind];
+}
 
 }  // namespace carina::npu
