@@ -7,6 +7,15 @@
 
 #include "carina/formats/model_reader.hpp"
 #include "carina/graph/validation.hpp"
+#include "carina/npu/optimise/accumulate_rows.hpp"
+#include "carina/npu/optimise/elide_copies.hpp"
+#include "carina/npu/optimise/form_chains.hpp"
+#include "carina/npu/optimise/fuse_output_stages.hpp"
+#include "carina/npu/optimise/recompute.hpp"
+#include "carina/npu/optimise/regroup.hpp"
+#include "carina/npu/optimise/reorder.hpp"
+#include "carina/npu/optimise/simplify_tables.hpp"
+#include "carina/npu/optimise/stream_columns.hpp"
 #include "carina/npu/passes.hpp"
 #include "carina/rewrite/standard_rewrites.hpp"
 
@@ -14,9 +23,9 @@ namespace carina {
 
 /// Everything up to the choice of a schedule.
 inline constexpr auto standard_front_end =
-    standard_rewrites | lower{} | partition{} | fuse_output_stages{} | fork_frugal_version{} |
-    elide_copies{} | reorder{} | simplify_tables{} | form_chains{} | regroup{} | recompute{} |
-    stream_columns{} | accumulate_rows{} | analyse{};
+    standard_rewrites | lower{} | partition{} | npu::fuse_output_stages{} | fork_frugal_version{} |
+    npu::elide_copies{} | npu::reorder{} | npu::simplify_tables{} | npu::form_chains{} |
+    npu::regroup{} | npu::recompute{} | npu::stream_columns{} | npu::accumulate_rows{} | analyse{};
 
 inline constexpr auto standard_pipeline = standard_front_end | schedule<double_buffered>{} | emit{};
 

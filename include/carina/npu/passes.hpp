@@ -9,16 +9,8 @@
 #include "carina/npu/emit/layers.hpp"
 #include "carina/npu/emit/link.hpp"
 #include "carina/npu/lower/lower.hpp"
-#include "carina/npu/optimise/accumulate_rows.hpp"
-#include "carina/npu/optimise/elide_copies.hpp"
-#include "carina/npu/optimise/form_chains.hpp"
-#include "carina/npu/optimise/fuse_output_stages.hpp"
 #include "carina/npu/optimise/partition.hpp"
-#include "carina/npu/optimise/recompute.hpp"
-#include "carina/npu/optimise/regroup.hpp"
-#include "carina/npu/optimise/reorder.hpp"
-#include "carina/npu/optimise/simplify_tables.hpp"
-#include "carina/npu/optimise/stream_columns.hpp"
+#include "carina/npu/properties.hpp"
 #include "carina/npu/schedule/analyse.hpp"
 #include "carina/npu/search/search.hpp"
 #include "carina/pipeline/pipeline.hpp"
@@ -48,17 +40,6 @@ struct compilation {
             options.convention};
   }
 };
-
-/// Each node is either primitives or a CPU node.
-struct lowered {};
-/// The program is sorted into phases, and knows which buffers the CPU sees.
-struct partitioned {};
-/// The dataflow and the constant store describe the program.
-struct analysed {};
-/// Stripes, blocks, loads and addresses are chosen, within the limit on SRAM.
-struct scheduled {};
-/// The result is complete.
-struct emitted {};
 
 struct lower {
   using needs = properties<shapes_settled>;
@@ -100,25 +81,6 @@ struct partition {
   }
 };
 
-/// A pass that improves each version of the program by `Pass::improve`, and keeps its meaning.
-template <class Pass>
-struct program_pass {  // NOLINT(bugprone-crtp-constructor-accessibility): passes are aggregates.
-  using needs = properties<partitioned>;
-  using provides = properties<>;
-  using invalidates = properties<analysed, scheduled, emitted>;
-
-  static constexpr status run(compilation& c) {
-    for (program_version& version : c.versions) Pass::improve(version.program, c.target);
-    return {};
-  }
-};
-
-struct fuse_output_stages : program_pass<fuse_output_stages> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) {
-    npu::fuse_output_stages(p);
-  }
-};
-
 /// Makes the program frugal for the least SRAM. Under a limit either kind may be the faster, so
 /// both go on. Later passes may add to a frugal program's constants, but not to the other's.
 struct fork_frugal_version {
@@ -131,50 +93,6 @@ struct fork_frugal_version {
     if (limited) c.versions.push_back(c.versions.front());
     c.versions.back().program.frugal = limited || c.options.optimise == goal::size;
     return {};
-  }
-};
-
-struct elide_copies : program_pass<elide_copies> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) { npu::elide_copies(p); }
-};
-
-struct reorder : program_pass<reorder> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) { npu::reorder(p); }
-};
-
-struct simplify_tables : program_pass<simplify_tables> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) {
-    npu::simplify_tables(p);
-  }
-};
-
-struct form_chains : program_pass<form_chains> {
-  static constexpr void improve(npu::program& p, const npu::target& t) {
-    if (t.accelerator.is_u85()) npu::form_chains(p);
-  }
-};
-
-struct regroup : program_pass<regroup> {
-  static constexpr void improve(npu::program& p, const npu::target& t) {
-    npu::regroup(p, t.accelerator);
-  }
-};
-
-struct accumulate_rows : program_pass<accumulate_rows> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) {
-    if (p.frugal) npu::accumulate_rows(p);
-  }
-};
-
-struct stream_columns : program_pass<stream_columns> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) {
-    if (p.frugal) npu::stream_columns(p);
-  }
-};
-
-struct recompute : program_pass<recompute> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) {
-    if (p.frugal) npu::recompute(p);
   }
 };
 

@@ -214,8 +214,8 @@ npu::primitive tuned_lookup(std::int64_t (*function)(std::int64_t)) {
   b.output(b.apply<op::lookup>({image, b.constant({.shape = {256}}, entries)}, {},
                                {.type = element_type::int8}));
   lowered l{b};
-  npu::simplify_tables(l.program);
-  npu::regroup(l.program, ethos_u55_128::info);
+  npu::simplify_tables::improve(l.program, {});
+  npu::regroup::improve(l.program, {.accelerator = ethos_u55_128::info});
   return l.program.primitives.front();
 }
 

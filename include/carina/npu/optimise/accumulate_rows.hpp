@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "carina/npu/optimise/program_pass.hpp"
 #include "carina/npu/program/uses.hpp"
 
 // A global average, or a fully connected layer over a flattened image, needs all of its input at
@@ -187,13 +188,16 @@ class row_accumulator {
 }  // namespace detail
 
 /// Touches only inputs that are large beside the tensors that must be whole in any case.
-constexpr void accumulate_rows(program& p) {
-  std::int64_t largest_visible = 0;
-  for (const buffer& b : p.buffers) {
-    if (b.visible_as != none && !b.constant())
-      largest_visible = std::max(largest_visible, b.size_bytes);
+struct accumulate_rows : program_pass<accumulate_rows> {
+  static constexpr void improve(program& p, const target& /*t*/) {
+    if (!p.frugal) return;
+    std::int64_t largest_visible = 0;
+    for (const buffer& b : p.buffers) {
+      if (b.visible_as != none && !b.constant())
+        largest_visible = std::max(largest_visible, b.size_bytes);
+    }
+    detail::row_accumulator{p, std::max<std::int64_t>(largest_visible, 2048)}.run();
   }
-  detail::row_accumulator{p, std::max<std::int64_t>(largest_visible, 2048)}.run();
-}
+};
 
 }  // namespace carina::npu

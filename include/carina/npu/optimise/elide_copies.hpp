@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "carina/core/integer.hpp"
+#include "carina/npu/optimise/program_pass.hpp"
 #include "carina/npu/program/uses.hpp"
 
 // Replaces copies by views: a producer writes straight into its part of a concatenation, and a
@@ -146,6 +147,8 @@ class copy_elider {
 
 /// A view keeps the whole of its buffer alive. In a frugal program, a copy stays wherever that
 /// would hold much more memory across other work.
-constexpr void elide_copies(program& p) { detail::copy_elider{p}.run(); }
+struct elide_copies : program_pass<elide_copies> {
+  static constexpr void improve(program& p, const target& /*t*/) { detail::copy_elider{p}.run(); }
+};
 
 }  // namespace carina::npu

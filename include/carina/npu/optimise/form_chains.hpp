@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "carina/npu/isa/u85_registers.hpp"
+#include "carina/npu/optimise/program_pass.hpp"
 #include "carina/npu/program/uses.hpp"
 
 // Joins an elementwise primitive to the one before, when only it reads that one's output. The
@@ -95,6 +96,10 @@ class chain_former {
 
 }  // namespace detail
 
-constexpr void form_chains(program& p) { detail::chain_former{p}.run(); }
+struct form_chains : program_pass<form_chains> {
+  static constexpr void improve(program& p, const target& t) {
+    if (t.accelerator.is_u85()) detail::chain_former{p}.run();
+  }
+};
 
 }  // namespace carina::npu

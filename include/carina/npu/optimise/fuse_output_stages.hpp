@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "carina/npu/optimise/program_pass.hpp"
 #include "carina/npu/program/uses.hpp"
 #include "carina/npu/target/accelerator.hpp"
 
@@ -65,29 +66,31 @@ constexpr void absorb(primitive& producer, const primitive& stage, program& whol
 }  // namespace detail
 
 /// What was a table or a clamp becomes a plain copy, for `elide_copies` to remove.
-constexpr void fuse_output_stages(program& p) {
-  const vector<buffer_uses> uses = find_uses(p);
-  // Going backwards carries a stage up through a chain of copies.
-  for (int index = p.primitives.count() - 1; index >= 0; --index) {
-    primitive& stage = p.primitives[index];
-    if (!stage.only_maps_values() || stage.is_copy()) continue;
-    if (stage.curve != curve::identity && stage.curve != curve::table) continue;
-    const buffer_uses& input = uses[stage.ifm.buffer];
-    if (!p.buffers[stage.ifm.buffer].internal() || !detail::all_apply(stage, input.reads, p))
-      continue;
-    if (!std::all_of(input.writes.begin(), input.writes.end(), [&](use write) {
-          return detail::can_absorb(p.primitives[write.primitive], stage);
-        })) {
-      continue;
-    }
-    for (const use write : input.writes) detail::absorb(p.primitives[write.primitive], stage, p);
-    for (const use read : input.reads) {
-      primitive& reader = p.primitives[read.primitive];
-      reader.curve = curve::identity;
-      reader.table = none;
-      reader.clamp = primitive{}.clamp;
+struct fuse_output_stages : program_pass<fuse_output_stages> {
+  static constexpr void improve(program& p, const target& /*t*/) {
+    const vector<buffer_uses> uses = find_uses(p);
+    // Going backwards carries a stage up through a chain of copies.
+    for (int index = p.primitives.count() - 1; index >= 0; --index) {
+      primitive& stage = p.primitives[index];
+      if (!stage.only_maps_values() || stage.is_copy()) continue;
+      if (stage.curve != curve::identity && stage.curve != curve::table) continue;
+      const buffer_uses& input = uses[stage.ifm.buffer];
+      if (!p.buffers[stage.ifm.buffer].internal() || !detail::all_apply(stage, input.reads, p))
+        continue;
+      if (!std::all_of(input.writes.begin(), input.writes.end(), [&](use write) {
+            return detail::can_absorb(p.primitives[write.primitive], stage);
+          })) {
+        continue;
+      }
+      for (const use write : input.writes) detail::absorb(p.primitives[write.primitive], stage, p);
+      for (const use read : input.reads) {
+        primitive& reader = p.primitives[read.primitive];
+        reader.curve = curve::identity;
+        reader.table = none;
+        reader.clamp = primitive{}.clamp;
+      }
     }
   }
-}
+};
 
 }  // namespace carina::npu

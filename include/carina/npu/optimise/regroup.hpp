@@ -4,6 +4,7 @@
 
 #include "carina/core/integer.hpp"
 #include "carina/npu/lower/limits.hpp"
+#include "carina/npu/optimise/program_pass.hpp"
 #include "carina/npu/program/program.hpp"
 #include "carina/npu/target/accelerator.hpp"
 
@@ -48,7 +49,7 @@ constexpr extent best_grouping(int rows, std::int64_t length, extent fallback, e
   return best;
 }
 
-constexpr void regroup(primitive& p, extent micro_block) {
+constexpr void regroup_pixels(primitive& p, extent micro_block) {
   const extent size = p.ofm.shape;
   // Other pixels rule out bricks for the operands' neighbours too, so the gain must be clear.
   const auto clearly_better = [&](extent a, extent b) {
@@ -76,8 +77,10 @@ constexpr void regroup(primitive& p, extent micro_block) {
 }  // namespace detail
 
 /// Runs after copies are fused and elided, since those passes match views by their shapes.
-constexpr void regroup(program& p, const accelerator& npu) {
-  for (primitive& each : p.primitives) detail::regroup(each, npu.micro_block);
-}
+struct regroup : program_pass<regroup> {
+  static constexpr void improve(program& p, const target& t) {
+    for (primitive& each : p.primitives) detail::regroup_pixels(each, t.accelerator.micro_block);
+  }
+};
 
 }  // namespace carina::npu

@@ -7,6 +7,7 @@
 
 #include "carina/core/integer.hpp"
 #include "carina/core/sort.hpp"
+#include "carina/npu/optimise/program_pass.hpp"
 #include "carina/npu/program/uses.hpp"
 
 // Orders the primitives of each phase so that less memory is live at once.
@@ -148,9 +149,11 @@ class reorderer {
 
 }  // namespace detail
 
-constexpr void reorder(program& p) {
-  const vector<int> order = detail::reorderer{p}.best_order();
-  if (!std::is_sorted(order.begin(), order.end())) permute(p.primitives, order);
-}
+struct reorder : program_pass<reorder> {
+  static constexpr void improve(program& p, const target& /*t*/) {
+    const vector<int> order = detail::reorderer{p}.best_order();
+    if (!std::is_sorted(order.begin(), order.end())) permute(p.primitives, order);
+  }
+};
 
 }  // namespace carina::npu

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "carina/npu/lower/pointwise/gain.hpp"
+#include "carina/npu/optimise/program_pass.hpp"
 #include "carina/npu/program/program.hpp"
 
 // A table holds the output stage to an element a cycle, and has to be fetched. Many, such as those
@@ -66,15 +67,17 @@ constexpr bool try_without_table(primitive& p, bytes entries, element_type entry
 }  // namespace detail
 
 /// Runs after tables are fused, since a producer takes a table for less than a pass of its own.
-constexpr void simplify_tables(program& whole) {
-  for (primitive& p : whole.primitives) {
-    if (p.curve != curve::table || p.ofm.element_bytes() != 1 || p.clamps()) continue;
-    // These are known to work only when all their zero points are equal.
-    if (p.operation == operation::min || p.operation == operation::max) continue;
-    const bytes entries = whole.tables[p.table];
-    if (!detail::try_without_table(p, entries, element_type::int8))
-      detail::try_without_table(p, entries, element_type::uint8);
+struct simplify_tables : program_pass<simplify_tables> {
+  static constexpr void improve(program& whole, const target& /*t*/) {
+    for (primitive& p : whole.primitives) {
+      if (p.curve != curve::table || p.ofm.element_bytes() != 1 || p.clamps()) continue;
+      // These are known to work only when all their zero points are equal.
+      if (p.operation == operation::min || p.operation == operation::max) continue;
+      const bytes entries = whole.tables[p.table];
+      if (!detail::try_without_table(p, entries, element_type::int8))
+        detail::try_without_table(p, entries, element_type::uint8);
+    }
   }
-}
+};
 
 }  // namespace carina::npu
