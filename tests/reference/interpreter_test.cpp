@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "carina/firmware/edges.hpp"
 #include "carina/formats/tflite_reader.hpp"
 #include "carina/graph/builder.hpp"
 #include "reference/recorded_cases.hpp"
@@ -253,5 +254,20 @@ TEST_CASE("resource variables are set up once, and keep their values") {
   for (const int expected : {105, 110, 115}) {
     REQUIRE_OK(machine.run());
     CHECK_EQ(machine.main().tensors[sum].at(0), expected);
+  }
+}
+
+TEST_CASE("firmware starts a resource variable of any type where the interpreter does") {
+  for (const element_type type : {int8, uint8, int16}) {
+    builder b;
+    const int handle = b.apply<op::var_handle>({}, {.shared_name = "state"}, {.shape = shape{}});
+    b.output(b.apply<op::read_variable>({handle}, {}, {per_tensor(1, 100), type, shape{2}}));
+    model m = *b.finish();
+    reference::interpreter machine{m};
+    REQUIRE_OK(machine.run());
+    const result<firmware::initial_values> first = firmware::trim_edges(m);
+    REQUIRE_OK(first);
+    CHECK(first->front() == byte_vector(2 * size_of(type), 100));
+    CHECK(first->front() == byte_vector{machine.output(0)});
   }
 }

@@ -10,6 +10,7 @@
 #include "carina/firmware/edges.hpp"
 #include "carina/firmware/image.hpp"
 #include "carina/firmware/settings.hpp"
+#include "carina/graph/resources.hpp"
 #include "carina/npu/compiled_model.hpp"
 #include "carina/npu/isa/operands.hpp"
 
@@ -31,7 +32,7 @@ class image_builder {
     }
     for (int index = 0; index < g_.tensors.count(); ++index) {
       const tensor& t = g_.tensors[index];
-      if (t.variable) add_variable(index, index, reference::interpreter::initial_state(t));
+      if (t.variable) add_variable(index, index, initial_variable(t));
     }
     for (const node& n : g_.nodes) n.is<op::ethos_u>() ? add_npu_step(n) : add_cpu_step(n);
     if (!outcome_) return outcome_;

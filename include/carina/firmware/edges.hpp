@@ -70,7 +70,7 @@ class variable_exposer {
       resource& r = resources_[index];
       if (r.first_read == none) continue;
       const tensor& old_value = g_.tensors[r.first_read];
-      if (r.initial.empty()) r.initial = reference::interpreter::initial_state(old_value);
+      if (r.initial.empty()) r.initial = initial_resource(old_value);
       if (r.initial.size() != old_value.size_bytes() ||
           g_.tensors[r.latest].size_bytes() != old_value.size_bytes()) {
         return fail("variable \"", resources_.name_of(index), "\" changes its size");

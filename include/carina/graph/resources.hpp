@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "carina/core/bytes.hpp"
 #include "carina/core/vector.hpp"
 #include "carina/graph/graph.hpp"
 
@@ -11,6 +12,18 @@ namespace carina {
 /// True for the nodes that set up, name, read or write resource variables.
 constexpr bool manages_resources(const node& n) {
   return n.is<op::call_once, op::var_handle, op::read_variable, op::assign_variable>();
+}
+
+/// What one holds before it is written. TFLite Micro fills each byte with the zero point.
+constexpr byte_vector initial_resource(const tensor& value) {
+  byte_vector contents(value.size_bytes(), static_cast<char>(value.zero_point()));
+  return contents;
+}
+
+/// The same for a variable tensor, such as an LSTM's, which it zeroes unless the type is int8.
+constexpr byte_vector initial_variable(const tensor& t) {
+  if (t.type == element_type::int8) return initial_resource(t);
+  return byte_vector(t.size_bytes());
 }
 
 /// A `State` for each resource variable, in the order in which they are first named.

@@ -20,7 +20,7 @@ class interpreter {
       frame& added = frames_.push_back(
           {g, vector<byte_vector>(g.tensors.size()), vector<int>(g.tensors.size(), none)});
       for (int index = 0; index < g.tensors.count(); ++index) {
-        if (g.tensors[index].variable) added.assign(index, initial_state(g.tensors[index]));
+        if (g.tensors[index].variable) added.assign(index, initial_variable(g.tensors[index]));
       }
     }
   }
@@ -54,15 +54,6 @@ class interpreter {
 
   /// Runs one node of the main graph, for callers that run the others by different means.
   constexpr status run_node(int index) { return run_node(frames_[0], main().nodes[index]); }
-
-  /// What a variable holds before anything is written to it.
-  /// TFLite Micro fills each byte of a resource, but of a variable tensor only an int8 one, with
-  /// the zero point.
-  static constexpr byte_vector initial_state(const tensor& t, bool is_resource = false) {
-    const bool offset = is_resource || t.type == element_type::int8;
-    byte_vector contents(t.size_bytes(), static_cast<char>(offset ? t.zero_point() : 0));
-    return contents;
-  }
 
  private:
   struct frame {
@@ -116,7 +107,7 @@ class interpreter {
       return {};
     }
     // As in TFLite Micro. Vela relies on it: it may move CALL_ONCE after the first reads.
-    if (contents.empty()) contents = initial_state(f.g.output_of(n), true);
+    if (contents.empty()) contents = initial_resource(f.g.output_of(n));
     if (contents.size() != f.g.output_of(n).size_bytes()) {
       return fail("the variable holds ", contents.size(), " bytes instead of ",
                   f.g.output_of(n).size_bytes());
