@@ -173,7 +173,8 @@ class builder {
              op::greater_equal>()) {
       return element_type::boolean;
     }
-    if (n.is<op::arg_max, op::arg_min, op::shape>()) return element_type::int32;
+    if (n.is<op::arg_max, op::arg_min, op::shape, op::plain_mul, op::table>())
+      return element_type::int32;
     if (n.is<op::dequantize>()) return element_type::float32;
     if (n.is<op::var_handle>()) return element_type::resource;
     return n.is<op::quantize>() && input == element_type::float32 ? element_type::int8 : input;

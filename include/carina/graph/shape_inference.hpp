@@ -46,6 +46,7 @@ class shape_rules : shape_algebra {
       case kind_of<op::log_softmax>:
       case kind_of<op::l2_normalization>:
       case kind_of<op::zeros_like>:
+      case kind_of<op::table>:
       case kind_of<op::lookup>: return in(0);
       case kind_of<op::select>: return broadcast(in(1), in(2));
       case kind_of<op::reverse_v2>: return reversed();

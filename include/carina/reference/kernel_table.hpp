@@ -13,6 +13,7 @@
 #include "carina/reference/kernels/lstm.hpp"
 #include "carina/reference/kernels/matmul.hpp"
 #include "carina/reference/kernels/normalisation.hpp"
+#include "carina/reference/kernels/plain.hpp"
 #include "carina/reference/kernels/pooling.hpp"
 #include "carina/reference/kernels/rearranging.hpp"
 #include "carina/reference/kernels/reduction.hpp"
@@ -35,11 +36,7 @@ constexpr kernel kernel_for(
   return {inspect_resource, [](execution& e) { e.outcome = fail("it needs an interpreter"); }};
 }
 
-constexpr kernel kernel_for(
-    one_of<op::rescale, op::table, op::plain_add, op::plain_sub, op::plain_mul, op::plain_sum,
-           op::arithmetic_right_shift, op::logical_left_shift, op::logical_right_shift,
-           op::bitwise_and, op::bitwise_or, op::bitwise_xor, op::clz, op::ethos_u,
-           op::foreign> auto /*type*/) {
+constexpr kernel kernel_for(one_of<op::ethos_u, op::foreign> auto /*type*/) {
   return {[](inspection& c) { return c.supports(false, "this operator"); }, nullptr};
 }
 

@@ -179,7 +179,7 @@ class context {
     // Pooling takes at most 16 bits, so wider elements go as several channels.
     const int halves = to.element_bytes() > 2 ? to.element_bytes() / 2 : 1;
     const auto as_copied = [&](view v) {
-      v.type = halves > 1 ? element_type::int16 : to.type;
+      v.type = to.element_bytes() > 1 ? element_type::int16 : to.type;
       v.zero_point = halves > 1 ? 0 : to.zero_point;
       v.shape.c *= halves;
       return v;

@@ -16,15 +16,35 @@ constexpr void append_rules(text& out, std::span<const constraint> rules) {
 }
 
 /// Names the operators that share a lowering with the one in `row`, unless an earlier one does.
-constexpr text operators_like(int row) {
+constexpr text operators_like(int row, bool (*wanted)(int row)) {
   text names;
   for (int other = 0; other < operator_table.size(); ++other) {
-    if (lowering_table[other].method != lowering_table[row].method) continue;
+    if (lowering_table[other].method != lowering_table[row].method || !wanted(other)) continue;
     if (other < row) return {};
-    if (operator_table[other].tflite_code < 0) continue;
     names.append(names.empty() ? "" : ", ", operator_table[other].name);
   }
   return names;
+}
+
+constexpr bool is_builtin(int row) { return operator_table[row].tflite_code >= 0; }
+constexpr bool is_tosas_own(int row) {
+  return row >= kind_of<op::rescale> && row < kind_of<op::lookup>;
+}
+
+/// A section for each lowering. Returns the names of the operators that have none.
+constexpr text append_lowerings(text& out, std::string_view heading, bool (*wanted)(int row)) {
+  text on_cpu;
+  for (int row = 0; row < operator_table.size(); ++row) {
+    const text names = operators_like(row, wanted);
+    if (names.empty()) continue;
+    if (lowering_table[row].method.empty()) {
+      on_cpu = names;
+    } else {
+      out.append(heading, names, "\n\n", lowering_table[row].method, "\n\n");
+      append_rules(out, lowering_table[row].constraints);
+    }
+  }
+  return on_cpu;
 }
 
 }  // namespace detail
@@ -68,17 +88,11 @@ use them, and they have not run on hardware.
       " NPU operations, each within the hardware's limits.\n"
       "- On a U85, int16 inputs have a zero point of 0, unless they are only moved or rescaled.\n");
   detail::append_rules(out, general_constraints);
-  text on_cpu;
-  for (int row = 0; row < operator_table.size(); ++row) {
-    const text names = detail::operators_like(row);
-    if (names.empty()) continue;
-    if (lowering_table[row].method.empty()) {
-      on_cpu = names;
-    } else {
-      out.append("## ", names, "\n\n", lowering_table[row].method, "\n\n");
-      detail::append_rules(out, lowering_table[row].constraints);
-    }
-  }
+  const text on_cpu = detail::append_lowerings(out, "## ", detail::is_builtin);
+  out.append(
+      "## TOSA's own operators\n\nThese remain where [tosa.md](tosa.md) finds no operator above to "
+      "stand for them.\n\n");
+  detail::append_lowerings(out, "### ", detail::is_tosas_own);
   return out.append(
       "## On the CPU\n\nCustom operators, builtin ones that this page does not name, and: ", on_cpu,
       ".\n");

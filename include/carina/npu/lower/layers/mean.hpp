@@ -39,14 +39,26 @@ constexpr window_job plane_sums(const array& to, const array& from, int mask, pr
   return job;
 }
 
-/// The job that sums any axes. Those that are not neighbours are first moved together.
+/// The mask of those of the listed axes that have more than one element.
+constexpr int long_axes(const shape& size, const tensor& listed) {
+  int mask = reference::axis_mask(listed, size.rank());
+  for (int axis = 0; axis < size.rank(); ++axis) {
+    if (size[axis] <= 1) mask &= ~(1 << axis);
+  }
+  return mask;
+}
+
+/// The job that sums any axes. Those that are not neighbours are first moved together and, since
+/// the hardware sums int32 values only along channels, theirs to the end.
 constexpr window_job sums_over(context& c, const array& to, array from, int mask,
                                const primitive& stage) {
   constexpr int plane = 1 << image::rows | 1 << image::columns;
-  if (from.rank() == 4 && (mask & ~plane) == 0 && from.shape[image::channels] > 1) {
+  const bool wide = from.type == element_type::int32;
+  if (!wide && from.rank() == 4 && (mask & ~plane) == 0 && from.shape[image::channels] > 1) {
     return plane_sums(to, from, mask, stage);
   }
-  const int end = std::bit_width(static_cast<unsigned>(mask));
+  const int end =
+      wide ? from.rank() : static_cast<int>(std::bit_width(static_cast<unsigned>(mask)));
   shape order;
   for (int axis = 0; axis < end; ++axis) {
     if (!reference::has_bit(mask, axis)) order.push_back(axis);
@@ -93,11 +105,7 @@ struct lowering<Op> {
     const std::int64_t largest = count * magnitude_of(from);
     if (largest > std::int64_t{1} << 31)
       return c.refuse("a sum of ", count, " values could need more than 32 bits");
-    int mask = 0;
-    for (int axis = 0, listed = reference::axis_mask(c.input_tensor(1), from.rank());
-         axis < from.rank(); ++axis) {
-      if (from.shape[axis] > 1) mask |= listed & 1 << axis;
-    }
+    const int mask = detail::long_axes(from.shape, c.input_tensor(1));
     const auto sum_into = [&](const array& to, const primitive& stage) {
       slide(c, detail::sums_over(c, to, from, mask, stage));
     };

@@ -24,7 +24,17 @@ template <>
 struct lowering<op::cast> {
   static constexpr std::string_view method =
       "One operation to widen; a copy of the low bytes to narrow.";
-  static constexpr constraint constraints[] = {integer_input, integer_output};
+  static constexpr constraint constraints[] = {
+      {"The input and the output are boolean, int8, uint8, int16, int32 or int64; or one is int16 "
+       "and the other uint16.",
+       quantise_the_model, [](const context& c) {
+         const auto has_16_bits = [](const tensor& t) {
+           return t.type == element_type::int16 || t.type == element_type::uint16;
+         };
+         if (has_16_bits(c.input_tensor()) && has_16_bits(c.output_tensor())) return status{};
+         status outcome = check_integer(c.input_tensor());
+         return outcome ? check_integer(c.output_tensor()) : outcome;
+       }}};
 
   static constexpr void lower(context& c) {
     const array from = c.input().raw();

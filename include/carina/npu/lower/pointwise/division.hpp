@@ -49,7 +49,8 @@ struct lowering<op::div> {
   static constexpr constraint constraints[] = {
       {"The input is int8 or uint8, with one scale; or int32 on a U85.", eight_bit_input.remedy,
        [](const context& c) {
-         return detail::divides_natively(c) ? status{} : eight_bit_input.check(c);
+         if (c.input_tensor().type != element_type::int32) return eight_bit_input.check(c);
+         return detail::divides_natively(c) ? status{} : fail("only an Ethos-U85 divides int32");
        }},
       {"With 8 bits, a step of the dividend moves the quotient by about a step or more.",
        "multiply by a reciprocal instead",

@@ -27,9 +27,14 @@ constexpr formula upside_down(const array& a) {
 template <one_of<op::reduce_max, op::reduce_min, op::reduce_any, op::reduce_all> Op>
 struct lowering<Op> {
   static constexpr std::string_view method =
-      "A max pool for each run of adjacent axes; a minimum negates before and after.";
+      "A max pool for each run of adjacent axes; a minimum negates before and after. int32 "
+      "takes an operation for each halving.";
   static constexpr constraint constraints[] = {
-      poolable_input,
+      {"The input is boolean, int8, uint8, int16 or int32.", quantise_the_model,
+       [](const context& c) {
+         using enum element_type;
+         return check_type(c.input_tensor(), {int8, uint8, int16, int32, boolean});
+       }},
       constant_parameters<>,
       {"Each run of adjacent reduced axes has at most 65,536 elements.", "reduce in two steps"}};
 

@@ -14,8 +14,20 @@ constexpr array around_axes(const array& a, int first, int last) {
                      static_cast<int>(a.shape.elements(last, a.rank()))});
 }
 
+/// Pooling takes at most 16 bits, so int32 values meet half against half until one is left.
+constexpr void store_wide_maximum(context& c, const array& to, array from) {
+  for (;;) {
+    const int half = (from.shape[1] + 1) / 2;
+    const formula greater =
+        maximum(from.slice(1, 0, half), from.slice(1, from.shape[1] - half, half));
+    if (half == 1) return c.store(to.reshaped(greater.size()), greater);
+    from = c.let(greater);
+  }
+}
+
 /// Pools a dense array of three axes along the middle one, into the dense `to`.
 constexpr void store_maximum(context& c, const array& to, array from) {
+  if (from.type == element_type::int32) return store_wide_maximum(c, to.raw(), from.raw());
   const int outer = from.shape[0];
   // With one channel, most of each micro-block is idle, so long rows are first folded onto it.
   const int lanes = c.accelerator().micro_block.c;
