@@ -43,6 +43,6 @@ endif()
 
 add_subdirectory(gpu)
 
-# What oracle/compare.py drives. Only built on request.
+# What the comparisons in oracle/ drive. Only built on request.
 add_executable(dump_tensors EXCLUDE_FROM_ALL oracle/dump_tensors.cpp)
-target_link_libraries(dump_tensors PRIVATE carina::carina)
+target_link_libraries(dump_tensors PRIVATE carina_commands)

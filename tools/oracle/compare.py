@@ -15,13 +15,13 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from runtimes import KERNELS, Array, Input, open_oracle, run_carina
+from records import Array, difference, run_carina
+from runtimes import KERNELS, Input, open_oracle
 from tensorflow.lite.python import schema_py_generated as schema
 
 # Some kernels refuse negative values or large indices, so each model gets every kind that it takes.
 SPREADS = ("whole", "positive", "small", "indices")
 INFERENCES = 2  # The second one shows whether state carries over.
-TOLERANCE = 1e-5
 
 
 def make_values(form: Input, spread: str, random: np.random.Generator) -> Array:
@@ -43,21 +43,6 @@ def make_values(form: Input, spread: str, random: np.random.Generator) -> Array:
     }[spread]
     values = random.integers(min(first, last), last, form.shape, endpoint=True)
     return np.asarray(np.clip(values, least, most), dtype=form.dtype)
-
-
-def difference(expected: Array, found: bytes) -> str:
-    """How a tensor differs from the oracle's, or nothing."""
-    if expected.nbytes != len(found):
-        return f"has {len(found)} bytes instead of {expected.nbytes}"
-    wanted = expected.ravel().astype(np.float64)
-    ours = np.frombuffer(found, expected.dtype).astype(np.float64)
-    real = np.issubdtype(expected.dtype, np.floating)
-    slack = TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=0) if real else 0
-    wrong = np.flatnonzero(~np.isclose(ours, wanted, rtol=0, atol=slack, equal_nan=True))
-    if wrong.size == 0:
-        return ""
-    first = wrong[0]
-    return f"differs in {wrong.size} of {ours.size} values, first {ours[first]} for {wanted[first]}"
 
 
 def usable_inputs(model: Path, kernels: str, seed: int) -> list[list[Array]]:
@@ -86,9 +71,9 @@ def judge(program: Path, model: Path, kernels: str, seed: int) -> tuple[str, str
     oracle = open_oracle(model, kernels)
     count = 0
     try:
-        for values, tensors in zip(runs, run_carina(program, model, runs), strict=True):
+        for values, tensors in zip(runs, run_carina([program, model], runs), strict=True):
             oracle.invoke(values)
-            for index, found in tensors.items():
+            for index, (_, found) in tensors.items():
                 if fault := difference(oracle.tensor(index), found):
                     return "DIFFERS", f"tensor {index} {fault}"
             count = len(tensors)

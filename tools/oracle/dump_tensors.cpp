@@ -1,27 +1,24 @@
-// Runs a model on the reference interpreter for compare.py.
+// Runs a model for compare.py and tosa_compare.py.
 //
-//     dump_tensors MODEL < INPUTS > TENSORS
+//     dump_tensors MODEL [COMPILED] < INPUTS > TENSORS
 //
-// INPUTS holds the model's inputs end to end, for any number of inferences. After each, every
-// tensor that a node wrote goes to TENSORS as its index and size (32 bits each) and its bytes,
-// followed by an index of -1.
+// INPUTS holds the model's inputs end to end, for any number of inferences. After each, the name
+// and the value of every tensor that the reference interpreter wrote go to TENSORS, as in
+// records.py. Given the compiled model, it is simulated instead, and only the outputs are written.
 
 #include <cstdint>
-#include <fstream>
 #include <iostream>
 #include <iterator>
 #include <string>
 
-#include "carina/formats/model_reader.hpp"
+#include "carina/npu/sim/simulator.hpp"
 #include "carina/reference/interpreter.hpp"
+#include "driver/io.hpp"
+#include "driver/raw_format.hpp"
 
 namespace {
 
 using namespace carina;
-
-std::string contents_of(std::istream& stream) {
-  return {std::istreambuf_iterator<char>{stream}, {}};
-}
 
 void write_record(int index, bytes value) {
   byte_vector record;
@@ -31,37 +28,70 @@ void write_record(int index, bytes value) {
   std::cout.write(record.data(), record.size());
 }
 
-status dump(bytes file, bytes inputs) {
-  const result<model> loaded = read_model(file);
-  if (!loaded) return loaded.error();
-  const graph& g = loaded->main();
-  reference::interpreter machine{*loaded};
-  for (std::size_t left = 0; left != inputs.size() && !inputs.empty();) {
-    left = inputs.size();
+void write_tensor(const graph& g, int index, bytes value) {
+  constexpr int name = -3;
+  write_record(name, g.tensors[index].name);
+  write_record(index, value);
+}
+
+status for_each_inference(const graph& g, auto run) {
+  const std::string all{std::istreambuf_iterator<char>{std::cin}, {}};
+  bytes rest = all;
+  for (std::size_t before = 0; before != rest.size() && !rest.empty();) {
+    before = rest.size();
+    vector<byte_vector> inputs;
     for (const int input : g.inputs) {
-      const auto size = std::min<std::size_t>(g.tensors[input].size_bytes(), inputs.size());
-      if (status taken = machine.set(input, inputs.first(size)); !taken) return taken;
-      inputs = inputs.subspan(size);
+      const auto size = std::min<std::size_t>(g.tensors[input].size_bytes(), rest.size());
+      inputs.push_back({}).append(rest.first(size));
+      rest = rest.subspan(size);
     }
-    if (status ran = machine.run(); !ran) return ran;
-    for (const node& n : g.nodes) {
-      for (const int output : n.outputs) write_record(output, machine.value(output));
-    }
+    if (status ran = run(inputs); !ran) return ran;
     write_record(none, {});
   }
   return {};
+}
+
+status interpret(const model& source) {
+  const graph& g = source.main();
+  reference::interpreter machine{source};
+  return for_each_inference(g, [&](const vector<byte_vector>& inputs) -> status {
+    for (int position = 0; position < inputs.count(); ++position) {
+      if (status taken = machine.set_input(position, inputs[position]); !taken) return taken;
+    }
+    if (status ran = machine.run(); !ran) return ran;
+    for (const node& n : g.nodes) {
+      for (const int output : n.outputs) write_tensor(g, output, machine.value(output));
+    }
+    return {};
+  });
+}
+
+status simulate(const graph& g, const std::string& compiled_path) {
+  const result<driver::model_file> compiled = driver::read_compiled_model(compiled_path, &g);
+  if (!compiled) return compiled.error();
+  npu::sim::simulator machine{compiled->model};
+  return for_each_inference(g, [&](const vector<byte_vector>& inputs) -> status {
+    if (status ran = machine.run(inputs); !ran) return ran;
+    if (!machine.findings().empty()) return fail(machine.findings().front());
+    for (int position = 0; position < g.outputs.count(); ++position) {
+      write_tensor(g, g.outputs[position], machine.output(position));
+    }
+    return {};
+  });
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
   std::ios::sync_with_stdio(false);
-  std::ifstream file{argc == 2 ? argv[1] : "", std::ios::binary};
-  if (!file) {
-    std::cerr << "usage: dump_tensors MODEL < INPUTS > TENSORS\n";
+  if (argc != 2 && argc != 3) {
+    std::cerr << "usage: dump_tensors MODEL [COMPILED] < INPUTS > TENSORS\n";
     return 2;
   }
-  const status outcome = dump(contents_of(file), contents_of(std::cin));
+  const result<driver::model_file> source = driver::read_model(argv[1]);
+  status outcome = source.error();
+  if (source)
+    outcome = argc == 2 ? interpret(source->model) : simulate(source->model.main(), argv[2]);
   std::cerr << outcome.why.view();
   return outcome ? 0 : 1;
 }

@@ -2,24 +2,16 @@
 """Makes one-operator models: a folder of them for compare.py, or the unit tests' recorded cases."""
 
 import argparse
-import struct
 import tempfile
 from pathlib import Path
 
 from cases import CASES, Case
 from compare import usable_inputs
+from records import MODEL, NAME, RUN, record
 from runtimes import open_oracle
 from tensorflow.lite.python import schema_py_generated as schema
 
-# A recording is a series of records: an index and a size (32 bits each), and that many bytes.
-# An index is that of a tensor, or one of these.
-NAME, MODEL, RUN = -3, -2, -1
 RECORDED_INFERENCES = 2
-
-
-def record(index: int, contents: bytes = b"") -> bytes:
-    """One record."""
-    return struct.pack("<ii", index, len(contents)) + contents
 
 
 def recording(case: Case, seed: int) -> bytes:

@@ -1,19 +1,14 @@
-"""The runtimes that judge Carina's reference interpreter, and that interpreter, behind one form."""
+"""The runtimes that judge Carina's reference interpreter, behind one form."""
 
-import struct
-import subprocess
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
+from records import Array
 from tensorflow.lite.python import schema_py_generated as schema
 from tflite_micro.python.tflite_micro import runtime
-
-Array: TypeAlias = NDArray[Any]
 
 
 @dataclass
@@ -92,21 +87,3 @@ KERNELS = ("reference", "default", "micro")
 def open_oracle(model: Path, kernels: str) -> TensorFlow | Micro:
     """The runtime that has these kernels."""
     return Micro(model) if kernels == "micro" else TensorFlow(model, reference=kernels != "default")
-
-
-def run_carina(program: Path, model: Path, runs: list[list[Array]]) -> Iterator[dict[int, bytes]]:
-    """For each inference, the bytes of each tensor that a node wrote. See dump_tensors.cpp."""
-    inputs = b"".join(value.tobytes() for values in runs for value in values)
-    done = subprocess.run([program, model], input=inputs, capture_output=True, check=False)
-    if done.returncode != 0:
-        raise ChildProcessError(done.stderr.decode(errors="replace") or "it crashed")
-    tensors: dict[int, bytes] = {}
-    position = 0
-    while position < len(done.stdout):
-        index, size = struct.unpack_from("<ii", done.stdout, position)
-        position += 8 + size
-        if index < 0:
-            yield tensors
-            tensors = {}
-        elif size > 0:
-            tensors[index] = done.stdout[position - size : position]
