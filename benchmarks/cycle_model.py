@@ -1,16 +1,19 @@
-#!/usr/bin/env python3
-"""Compares `carina profile` of Vela's output with published cycle counts.
+"""The sections that compare `carina profile` of Vela's output with published cycle counts.
 
-docs/cycle-model.md names the sources of the figures.
+docs/cycle-model.md names the sources of the counts.
 """
 
-import argparse
 import json
-import statistics
-import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import mean
+
+from measure import Bench, Hardware, Job, UnavailableError, environment, on_all_cores, output_of
+from tables import table
+
+# The version whose output the FVPs ran.
+VELA = "ethos-u-vela==5.0.0"
 
 ACCELERATORS = ("u55-32", "u55-64", "u55-128", "u55-256", "u65-256", "u65-512")
 
@@ -61,103 +64,91 @@ HIMAX_COUNTERS = {
 }
 
 
-def system_flags(config: Path, system: str, memory_mode: str) -> list[str]:
-    return [
-        f"--config={config.resolve()}",
-        f"--system-config={system}",
-        f"--memory-mode={memory_mode}",
-    ]
+def fvp(bench: Bench, accelerator: str) -> Hardware:
+    usual = Hardware.usual(accelerator)
+    return replace(
+        usual,
+        system=U85_SYSTEMS.get(accelerator, usual.system),
+        memory_mode=usual.memory_mode.removesuffix("_384KB"),
+        configs=(str(bench.data("configs/Arm/default_vela.ini")),),
+    )
 
 
-def fvp_flags(data: Path, accelerator: str) -> list[str]:
-    config = data / "configs/Arm/default_vela.ini"
-    if accelerator in U85_SYSTEMS:
-        return system_flags(config, U85_SYSTEMS[accelerator], "Dedicated_Sram")
-    if accelerator.startswith("u55"):
-        return system_flags(config, "Ethos_U55_High_End_Embedded", "Shared_Sram")
-    return system_flags(config, "Ethos_U65_High_End", "Dedicated_Sram")
-
-
-def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def counters(carina: Path, compiled: Path, flags: list[str]) -> tuple[float, ...]:
+def counters(bench: Bench, compiled: Path, hardware: Hardware) -> list[float]:
     """The modelled figures, in the order of HIMAX_COUNTERS."""
-    profile = json.loads(output_of(carina, "profile", compiled, "--json", *flags))
+    profile = json.loads(output_of(bench.carina, "profile", compiled, "--json", *hardware.memories))
     axi0, axi1 = profile["bus"]["axi0"], profile["bus"]["axi1"]
     traffic = (axi0["read_bytes"], axi0["written_bytes"], axi1["read_bytes"])
-    return (profile["cycles"], *(size / BEAT_BYTES for size in traffic))
+    return [profile["cycles"], *(size / BEAT_BYTES for size in traffic)]
 
 
-def vela_cycles(args: argparse.Namespace, model: str, accelerator: str, flags: list[str]) -> float:
-    source = args.data / "models" / f"{model}.tflite"
-    with tempfile.TemporaryDirectory() as folder:
-        target = f"--accelerator-config=ethos-{accelerator}"
-        output_of(args.vela, source, target, f"--output-dir={folder}", *flags)
-        if accelerator in U85_SYSTEMS and not args.file_latencies:
-            adapter = Path(folder) / "timing_adapter.ini"
-            adapter.write_text(TIMING_ADAPTER)
-            flags = [*flags, f"--config={adapter}"]
-        return counters(args.carina, Path(folder) / f"{model}_vela.tflite", flags)[0]
+def vela_cycles(bench: Bench, model: str, targets: list[Hardware], *overrides: str) -> list[float]:
+    """The `overrides` are .ini files that only the cycle model sees."""
+    vela = environment(bench.work / "vela-for-fvp", VELA) / "vela"
+
+    def cycles_on(hardware: Hardware) -> float:
+        compiled = bench.measure(Job(vela, bench.data(f"models/{model}.tflite"), hardware))
+        if compiled.failure:
+            raise UnavailableError(f"{model}: {compiled.failure}")
+        seen = replace(hardware, configs=(*hardware.configs, *overrides))
+        return counters(bench, compiled.file, seen)[0]
+
+    return on_all_cores(cycles_on, targets)
 
 
-def print_table(title: str, columns: tuple[str, ...], ratios: dict[str, list[float]]) -> None:
-    print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    for name, row in ratios.items():
-        print(f"| {name} | {' | '.join(f'{ratio - 1:+.1%}' for ratio in row)} |")
-    errors = [abs(ratio - 1) for row in ratios.values() for ratio in row]
-    print(f"\nMean absolute error {statistics.mean(errors):.1%}, worst {max(errors):.1%}")
+def quotients(modelled: Sequence[float], counted: Sequence[float], unit: int = 1) -> list[float]:
+    return [ours / (theirs * unit) for ours, theirs in zip(modelled, counted, strict=True)]
 
 
-def compare_with_fvp(
-    args: argparse.Namespace, accelerators: tuple[str, ...], kilocycles: Mapping[str, Sequence[int]]
-) -> None:
-    ratios = {
-        model: [
-            vela_cycles(args, model, accelerator, fvp_flags(args.data, accelerator)) / (1000 * fvp)
-            for accelerator, fvp in zip(accelerators, published, strict=True)
-        ]
-        for model, published in kilocycles.items()
+def against_fvp(
+    bench: Bench, names: Sequence[str], kilocycles: Mapping[str, Sequence[int]], *overrides: str
+) -> dict[str, list[float]]:
+    targets = [fvp(bench, name) for name in names]
+    return {
+        model: quotients(vela_cycles(bench, model, targets, *overrides), counts, 1000)
+        for model, counts in kilocycles.items()
     }
-    print_table("Against the FVP", accelerators, ratios)
 
 
-def compare_with_himax(args: argparse.Namespace) -> None:
+def mean_error(ratios: dict[str, list[float]]) -> str:
+    return f"{mean(abs(ratio - 1) for row in ratios.values() for ratio in row):.1%}"
+
+
+def errors(columns: Sequence[str], ratios: dict[str, list[float]]) -> str:
+    rows = [[name, *(f"{ratio - 1:+.1%}" for ratio in row)] for name, row in ratios.items()]
+    return f"{table(['Model', *columns], rows)}\n\n**Mean absolute error: {mean_error(ratios)}.**"
+
+
+def corstone_300(bench: Bench) -> str:
+    ratios = against_fvp(bench, ACCELERATORS, FVP_KILOCYCLES)
+    return errors([name.upper() for name in ACCELERATORS], ratios)
+
+
+def corstone_320(bench: Bench) -> str:
+    names, adapter = list(U85_SYSTEMS), bench.scratch / "timing_adapter.ini"
+    adapter.write_text(TIMING_ADAPTER)
+    as_given = errors([name.upper() for name in names], against_fvp(bench, names, U85_KILOCYCLES))
+    adapted = against_fvp(bench, names, U85_KILOCYCLES, str(adapter))
+    return f"{as_given} With the FVP's latencies it is {mean_error(adapted)}."
+
+
+def same_streams(bench: Bench) -> str:
+    if bench.arguments.himax is None:
+        raise UnavailableError("it needs --himax")
     ratios = {}
-    for folder, published in HIMAX_COUNTERS.items():
-        (compiled,) = (args.himax / "vela" / folder).glob("*_vela*.tflite")
-        modelled = counters(args.carina, compiled, fvp_flags(args.data, "u55-64"))
-        ratios[folder] = [ours / theirs for ours, theirs in zip(modelled, published, strict=True)]
-    columns = ("cycles", "AXI0 reads", "AXI0 writes", "AXI1 reads")
-    print_table("Against the FVP, same stream", columns, ratios)
+    for folder, counted in HIMAX_COUNTERS.items():
+        files = list((bench.arguments.himax / "vela" / folder).glob("*_vela*.tflite"))
+        if len(files) != 1:
+            raise UnavailableError(f"--himax has no one compiled file in vela/{folder}")
+        ratios[folder] = quotients(counters(bench, files[0], fvp(bench, "u55-64")), counted)
+    return errors(("Cycles", "AXI0 reads", "AXI0 writes", "AXI1 reads"), ratios)
 
 
-def compare_with_silicon(args: argparse.Namespace) -> None:
-    flags = system_flags(args.data / "configs/Renesas/RA8P1_vela.ini", "RA8P1", "Shared_Sram")
+def silicon(bench: Bench) -> str:
+    config = str(bench.data("configs/Renesas/RA8P1_vela.ini"))
+    board = Hardware("ethos-u55-256", "RA8P1", "Shared_Sram", (config,))
     ratios = {
-        model: [vela_cycles(args, model, "u55-256", flags) * rate / SILICON_HZ]
+        model: [vela_cycles(bench, model, [board])[0] * rate / SILICON_HZ]
         for model, rate in SILICON_RATES.items()
     }
-    print_table("Against silicon", ("u55-256",), ratios)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with models/ and configs/")
-    parser.add_argument("--carina", type=Path, default=Path(__file__).parents[1] / "build/carina")
-    parser.add_argument("--vela", default="vela", help="Vela's executable")
-    parser.add_argument("--himax", type=Path, help="a checkout of HimaxWiseEyePlus/YOLOv8_on_WE2")
-    parser.add_argument(
-        "--file-latencies", action="store_true", help="take the U85's latencies from the .ini file"
-    )
-    args = parser.parse_args()
-    compare_with_fvp(args, ACCELERATORS, FVP_KILOCYCLES)
-    compare_with_fvp(args, tuple(U85_SYSTEMS), U85_KILOCYCLES)
-    if args.himax:
-        compare_with_himax(args)
-    compare_with_silicon(args)
-
-
-if __name__ == "__main__":
-    main()
+    return errors(("U55-256",), ratios)

@@ -1,0 +1,44 @@
+"""The section that compares each model's TOSA form with its TFLite form."""
+
+import shutil
+from pathlib import Path
+
+from against_vela import U55, U85, inexact, is_worth_verifying
+from measure import PERFORMANCE, ROOT, SIZE, Bench, Job, digest, on_all_cores, output_of
+from pairs import Pair, ratios
+from tables import listed, mean_and_worst, paragraph, table
+
+
+def converted_models(bench: Bench) -> list[Path]:
+    script, models = ROOT / "benchmarks/make_tosa.py", bench.models()
+    folder = bench.work / "tosa" / digest(script, script.with_name("requirements.txt"), *models)
+    if not folder.exists():
+        output_of(bench.converters() / "python", script, bench.scratch / "tosa", *models)
+        shutil.move(bench.scratch / "tosa", folder)
+    return sorted(folder.glob("*.tosa"))
+
+
+def tosa(bench: Bench) -> str:
+    models, rows, refused = converted_models(bench), [], []
+    for hardware in (U55, U85):
+        for goal in (SIZE, PERFORMANCE):
+            forms = (models, [model.with_suffix(".tflite") for model in models])
+            ours, theirs = (
+                on_all_cores(bench.measure, [Job(bench.carina, m, hardware, goal) for m in form])
+                for form in forms
+            )
+            pairs = [Pair("", *both) for both in zip(ours, theirs, strict=True)]
+            for one in (one for one in ours if one.failure):
+                bench.note_fault(one.job, one.failure)
+                refused.append(one.job.model.stem)
+            checked = [one for one in ours if is_worth_verifying(bench, one.job)]
+            exact, _ = inexact(bench, checked, "--inferences=1")
+            figures = [mean_and_worst(ratios(pairs, "", f)) for f in ("sram_bytes", "cycles")]
+            rows.append([hardware.name, f"`{goal[-1]}`", *figures, exact])
+    unconverted = {model.stem for model in bench.models()} - {model.stem for model in models}
+    note = (
+        f"{len(models)} models. The converter does not take {listed(unconverted)}. "
+        f"Of the rest, Carina refuses {listed(refused)}."
+    )
+    heading = ["Target", "Goal", "SRAM", "Cycles", "Verified"]
+    return f"{table(heading, rows, labels=2)}\n\n{paragraph(note)}"
