@@ -76,8 +76,9 @@ python_environment() {
 
 # One job for each core, but no more than the memory allows: a job may take 2 GiB.
 parallel_jobs() {
-  awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 2^21); print n < 1 ? 1 : n < cores ? n : cores }' \
-    /proc/meminfo
+  local cores room=$(($(getconf _PHYS_PAGES) * $(getconf PAGE_SIZE) >> 31))
+  cores=$(nproc)
+  echo $((room < 1 ? 1 : room < cores ? room : cores))
 }
 
 # Builds the target $1 in build/, configured with the remaining arguments.
