@@ -111,7 +111,7 @@ def speed_table(bench: Bench, models: list[Path], targets: list[Hardware]) -> st
             memory = mean_and_worst(ratios(pairs, setting, "peak_kib"))
             rows.append([hardware.name, setting, speed, spread, memory])
     heading = ["Target", "Setting", "Times as fast", "Median ms (longest)", "Peak memory"]
-    note = f"On an {machine()}; each time is the least of {runs} runs."
+    note = f"Machine: {machine()}. Each time is the least of {runs} runs."
     return f"{table(heading, rows, labels=2)}\n\n{paragraph(note)}"
 
 

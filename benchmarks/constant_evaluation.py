@@ -80,7 +80,7 @@ def costs(bench: Bench) -> str:
     names += [f"{model.stem}, {model.stat().st_size / 1024:.0f} KiB" for model in models]
     heading = [f"{name} {output_of(c, '-dumpversion').strip()}" for c, name in COMPILERS.items()]
     rows = zip(names, *on_all_cores(column, COMPILERS), strict=True)
-    return f"{table(['', *heading], rows)}\n\n{paragraph(f'On an {machine()}.')}"
+    return f"{table(['', *heading], rows)}\n\n{paragraph(f'Machine: {machine()}.')}"
 
 
 def efforts(bench: Bench) -> str:

@@ -58,6 +58,9 @@ add_test(NAME callers COMMAND ${CARINA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/ca
 set_tests_properties(callers PROPERTIES ENVIRONMENT
   "CARINA=$<TARGET_FILE:carina>;CARINA_CONFIGS=${CARINA_SHARED_DIR}/configs")
 
+add_test(NAME manual
+  COMMAND ${CARINA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/manual/check.py $<TARGET_FILE:carina>)
+
 add_executable(edges_example ${PROJECT_SOURCE_DIR}/examples/library/edges.cpp)
 target_include_directories(edges_example SYSTEM PRIVATE ${CARINA_FLATBUFFERS_DIR})
 target_link_libraries(edges_example PRIVATE carina::carina)

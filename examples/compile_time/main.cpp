@@ -9,10 +9,9 @@
 namespace {
 
 constexpr auto program = carina::compile<carina::boards::corstone_300, shapes_tflite>();
-
+static_assert(program.sram_bytes <= 16 * 1024);
 static_assert(program.inputs[0].shape == carina::shape{1, 24, 24, 1});
 static_assert(program.outputs[0].type == carina::element_type::int8);
-static_assert(program.sram_bytes <= 16 * 1024);
 
 carina::arena<program> memory;
 

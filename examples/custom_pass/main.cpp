@@ -1,4 +1,4 @@
-// Adds a pass of one's own to the pipeline, for a model from the builder.
+// Adds a pass of one's own to the pipeline, for a model from the builder and a board of one's own.
 #include <algorithm>
 
 #include "carina/carina.hpp"
@@ -28,8 +28,13 @@ struct drop_last_softmax {
   }
 };
 
+struct my_board : boards::renesas_ra8p1 {
+  using constants = area::sram;  // Also arena, cache, tables and buffering.
+  static constexpr std::int64_t sram_bytes = 256 * boards::kib;
+};
+
 constexpr auto passes = pipeline{} | drop_last_softmax{} | standard_pipeline;
-constexpr auto program = compile<boards::corstone_300, make_network>(passes);
+constexpr auto program = compile<my_board, make_network, settings{.sram_bytes = 1024}>(passes);
 static_assert(program.outputs[0].scale == 0.5F);
 
 arena<program> memory;

@@ -20,6 +20,13 @@ carina_add_model(runtime running_total_c ${here}/running_total.tflite FORMAT c)
 carina_add_model(runtime recurrent_c ${here}/recurrent.tflite FORMAT c)
 add_test(NAME firmware_runtime COMMAND runtime)
 
+add_executable(c_example ${PROJECT_SOURCE_DIR}/examples/c/main.c)
+target_link_libraries(c_example PRIVATE simulated_npu)
+target_include_directories(c_example PRIVATE c_driver)
+carina_add_model(c_example shapes ${PROJECT_SOURCE_DIR}/examples/shapes/shapes.tflite
+                 FORMAT c BOARD corstone_300)
+add_test(NAME c_example COMMAND c_example)
+
 set(Clang_shows_all -ferror-limit=0)
 foreach(family IN LISTS compiler_families)
   set(check ${compiler_${family}} ${plain_flags} ${CARINA_${family}_CONSTEXPR_FLAGS} -fsyntax-only)

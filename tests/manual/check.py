@@ -156,7 +156,7 @@ def check_block(page, block, shell, update):
             shell.run(block.code)
         case "console", _ if runs:
             run_transcript(page, block, shell, update)
-        case "sh", "not run" | "if" if block.detail:
+        case ("sh", "not run") | ("sh" | "console", "if") if block.detail:
             print(f"{block.place}: not run ({block.detail})")
             for line in block.code.replace("\\\n", " ").splitlines():
                 check_flags(line, shell)
@@ -188,7 +188,7 @@ def source_paths():
 
 def check_span(span, shell):
     check_flags(span, shell)
-    is_path = re.fullmatch(r"[a-z0-9_]+/[a-z0-9_/]*\.(hpp|cpp|py|sh)", span)
+    is_path = re.fullmatch(r"(?!single_include)[a-z0-9_]+/[a-z0-9_/]*\.(hpp|cpp|py|sh)", span)
     if is_path and not any(path.endswith(f"/{span}") for path in source_paths()):
         raise Fault(f"there is no {span}")
 

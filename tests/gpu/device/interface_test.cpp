@@ -2,8 +2,10 @@
 #include <fstream>
 
 #include "carina/gpu/gles/device.hpp"
+#include "carina/gpu/model.hpp"
 #include "carina/gpu/opencl/device.hpp"
 #include "carina/gpu/tuner.hpp"
+#include "carina/graph/builder.hpp"
 #include "gpu/device/harness.hpp"
 #include "gpu/npy.hpp"
 
@@ -20,6 +22,25 @@ result<plan> dot_product(const plan_options& options) {
   return engine::plan_gemm({1, 1, 4}, options, column);
 }
 plan dot_product() { return *dot_product(options_for(device().info.capabilities)); }
+
+result<byte_vector> infer(gpu::device& device, const model& network, bytes input) {
+  const result<gpu::plan> plan = plan_model(network, options_for(device.info.capabilities));
+  if (!plan) return plan.error();
+  const auto program = device.load(*plan);
+  if (!program) return program.error();
+  if (status set = (*program)->set_input(0, input); !set) return set;
+  if (status queued = (*program)->enqueue(); !queued) return queued;
+  return (*program)->output(0);
+}
+
+TEST_CASE("a model runs through the library's own entry points") {
+  builder b;
+  const int x = b.input({.type = element_type::float32, .shape = {1, 4}});
+  b.output(b.apply<op::mul>({x, x}));
+  const result<byte_vector> squares = infer(device(), *b.finish(), row_bytes);
+  REQUIRE_OK(squares);
+  CHECK_EQ(floats_of(*squares), std::vector<float>{1, 4, 9, 16});
+}
 
 TEST_CASE("kernels are cached, and a damaged or stale cache is rebuilt") {
   const scratch_folder folder;
