@@ -100,6 +100,7 @@ status measure(figures& made) {
   std::vector<total> layers(compiled.layers.size());
   total whole;
   bool separate_io = false;
+  const npu_operation* operation = compiled.operations.data();
   for (const node& n : g.nodes) {
     if (!n.is<op::ethos_u>()) continue;
     const result<npu::isa::payload> payload = npu::isa::payload_of(g, n);
@@ -108,10 +109,7 @@ status measure(figures& made) {
     const result<npu::stream_profile> stream = npu::profile_stream(payload->commands, t);
     if (!stream) return stream.error();
     for (const npu::kernel_profile& kernel : stream->kernels) {
-      // A chain of operations counts towards the layer of its first.
-      if (const int at = whole.tally.operations; at < compiled.layer_of_operation.size()) {
-        layers[compiled.layer_of_operation[at]].add(kernel);
-      }
+      layers[operation++->layer].add(kernel);
       whole.add(kernel);
     }
   }
@@ -120,8 +118,8 @@ status measure(figures& made) {
   made.whole = whole.on(t);
   made.whole.cycles = compiled.cycles;
   for (int i = 0; i < compiled.layers.count(); ++i) {
-    const auto& [name, output, sram_bytes] = compiled.layers[i];
-    made.layers.push_back({name, output, true, sram_bytes, layers[i].on(t)});
+    const npu_layer& layer = compiled.layers[i];
+    made.layers.push_back({layer.name, layer.output, true, layer.sram_bytes, layers[i].on(t)});
   }
   for (const cpu_operator& stays : compiled.cpu_operators) {
     made.layers.push_back({stays.name.view(), stays.output.view(), false});

@@ -21,6 +21,22 @@ struct npu_layer {
   std::string_view name{};
   std::string_view output{};    ///< The name of its first output tensor.
   std::int64_t sram_bytes = 0;  ///< The most that feature maps and planned weight buffers take.
+  carina::shape shape{};        ///< Of that output.
+  int source = none;            ///< Its index in the file, unless a rewrite made or changed it.
+};
+
+/// The memory of a feature map, and of any that then overwrite it in place.
+struct npu_buffer {
+  std::string_view name{};  ///< Of the tensor that it holds first, or helps to compute.
+  carina::shape shape{};
+  int ring_rows = 0;  ///< 0 unless it keeps only some rows at a time.
+};
+
+/// What a command stream does not say about a kernel operation, or a chain of them.
+struct npu_operation {
+  int layer = 0;
+  int buffer = 0;               ///< The one that it writes.
+  std::int64_t sram_bytes = 0;  ///< What feature maps and planned weight buffers take meanwhile.
 };
 
 struct compiled_model {
@@ -36,8 +52,9 @@ struct compiled_model {
   int npu_runs = 0;
   int npu_operators = 0;
   vector<cpu_operator> cpu_operators{};
-  vector<npu_layer> layers{};        ///< In the order in which they start.
-  vector<int> layer_of_operation{};  ///< For each kernel operation of each run, in turn.
+  vector<npu_layer> layers{};  ///< In the order in which they start.
+  vector<npu_buffer> buffers{};
+  vector<npu_operation> operations{};  ///< Of each run, in turn.
 };
 
 /// What a model can reach with so much SRAM.

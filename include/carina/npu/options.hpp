@@ -37,6 +37,8 @@ struct compile_options {
   /// Without a limit, what there is. It acts as one only on a model that would otherwise take more.
   std::int64_t sram_capacity_bytes = 0;
   calling_convention convention{};
+  /// If no schedule is within the limit, gives the smallest rather than failing, to show why.
+  bool may_exceed_limit = false;
 };
 
 }  // namespace carina

@@ -128,7 +128,8 @@ struct schedule {
       limit = capacity;
       choose(c);
     }
-    if (limit > 0 && c.chosen.sram_bytes > limit) return does_not_fit(c);
+    if (limit > 0 && c.chosen.sram_bytes > limit && !c.options.may_exceed_limit)
+      return does_not_fit(c);
     if (c.chosen.schedule.arena_bytes > INT32_MAX) {
       return fail("the model needs an arena of ", c.chosen.schedule.arena_bytes,
                   " bytes, and a memory plan can describe at most ", INT32_MAX);

@@ -8,23 +8,31 @@
 
 namespace carina::npu {
 
-/// Records which operator each operation serves, since a command stream does not say.
+/// Records which operator each operation serves and what it writes, since a command stream does not
+/// say.
 constexpr void list_layers(const graph& g, const problem& p, const schedule& plan,
                            compiled_model& out) {
+  for (int index = 0; index < p.flow.storages.count(); ++index) {
+    const int held = p.flow.storages[index].tensor;
+    const int ring_rows = plan.placements[index].ring_rows;
+    out.buffers.push_back(held == none
+                              ? npu_buffer{.ring_rows = ring_rows}
+                              : npu_buffer{g.tensors[held].name, g.tensors[held].shape, ring_rows});
+  }
   vector<int> layer_of_node(g.nodes.size(), none);
   std::int64_t live_bytes = 0;
   for (int at = 0; at < plan.steps.count(); ++at) {
     live_bytes += plan.sram_growth[at];
     if (!p.on_npu(plan.steps[at])) continue;
-    const int index = p.primitive_of(plan.steps[at]).node;
-    int& layer = layer_of_node[index];
+    const primitive& work = p.primitive_of(plan.steps[at]);
+    int& layer = layer_of_node[work.node];
     if (layer == none) {
-      const node& n = g.nodes[index];
+      const node& n = g.nodes[work.node];
       layer = out.layers.count();
-      out.layers.push_back({n.name(), g.output_of(n).name});
+      out.layers.push_back({n.name(), g.output_of(n).name, 0, g.output_of(n).shape, n.source});
     }
     out.layers[layer].sram_bytes = std::max(out.layers[layer].sram_bytes, live_bytes);
-    out.layer_of_operation.push_back(layer);
+    out.operations.push_back({layer, p.flow.storage_of[work.ofm.buffer], live_bytes});
   }
 }
 

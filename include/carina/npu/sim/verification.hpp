@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,8 @@ namespace carina::npu::sim {
 
 struct verify_options {
   std::uint64_t seed = 1;
-  int inferences = 0;  ///< 0 chooses by the size of the model.
+  int inferences = 0;                                   ///< 0 chooses by the size of the model.
+  std::function<void(int done, int total)> progress{};  ///< Called before each inference.
 };
 
 /// What `verify` saw.

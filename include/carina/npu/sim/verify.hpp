@@ -107,6 +107,7 @@ class verifier {
     const int attempts = options.inferences > 0 ? options.inferences : inferences_for(g);
     status refusal;
     for (int i = 0; i < attempts && actual_.runnable() && seen_.differences.empty(); ++i) {
+      if (options.progress) options.progress(i, attempts);
       const auto kind = static_cast<pattern>(i % pattern_count);
       const vector<byte_vector> inputs = maker.make(kind);
       if (status ran = run_original(inputs); !ran) {

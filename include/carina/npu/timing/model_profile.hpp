@@ -24,6 +24,11 @@ struct layer_profile {
   bus_bytes bus{};
 };
 
+/// A kernel operation or a chain.
+struct operation_profile : kernel_profile {
+  int layer = 0;
+};
+
 /// All the NPU runs of a compiled model. Operators on the CPU, and the driver, are not timed.
 struct model_profile {
   std::int64_t cycles = 0;
@@ -32,6 +37,7 @@ struct model_profile {
   int runs = 0;
   int cpu_operators = 0;
   vector<layer_profile> layers{};
+  vector<operation_profile> operations{};  ///< Of each run, in turn.
 };
 
 namespace detail {
@@ -41,8 +47,8 @@ class layer_finder {
  public:
   constexpr layer_finder(int node, vector<layer_profile>& layers) : node_{node}, layers_{layers} {}
 
-  /// For a chain, `k` is its first member with its last one's output.
-  constexpr void add(const isa::kernel& k, const text& title, const kernel_profile& timed) {
+  /// For a chain, `k` is its first member with its last one's output. Returns its layer.
+  constexpr int add(const isa::kernel& k, const text& title, const kernel_profile& timed) {
     int layer = layers_.count();
     if (continues_depth(k)) {
       layer = slices_.back().layer;
@@ -58,6 +64,7 @@ class layer_finder {
     ++layers_[layer].operations;
     layers_[layer].cycles += timed.cycles;
     layers_[layer].bus += timed.bus;
+    return layer;
   }
 
  private:
@@ -140,7 +147,9 @@ constexpr result<model_profile> profile_model(const model& compiled, target syst
                   ? text::of(title, " + ", isa::title_of(d.kernel()))
                   : isa::title_of(chain);
       chain.ofm = d.kernel().ofm;
-      if (!chain.ofm.chained) finder.add(chain, title, *timed++);
+      if (chain.ofm.chained) continue;
+      whole.operations.push_back({*timed, finder.add(chain, title, *timed)});
+      ++timed;
     }
   }
   return whole;
