@@ -5,7 +5,8 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from cases import CASES, Case
+from cases import CASES
+from cases.recipes import Case
 from compare import usable_inputs
 from records import MODEL, NAME, RUN, record
 from runtimes import open_oracle
