@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "carina/gpu/cache.hpp"
+#include "carina/gpu/policy_header.hpp"
 #include "carina/gpu/tuner.hpp"
 #include "driver/io.hpp"
 #include "gpu/engine.hpp"

@@ -7,6 +7,7 @@
 
 #include "carina/gpu/buffer_reuse.hpp"
 #include "carina/gpu/fusion.hpp"
+#include "carina/gpu/kernels/bilinear.hpp"
 #include "carina/gpu/kernels/convolution.hpp"
 #include "carina/gpu/kernels/depthwise.hpp"
 #include "carina/gpu/kernels/movement.hpp"

@@ -4,6 +4,7 @@
 #include "carina/gpu/gles/device.hpp"
 #include "carina/gpu/model.hpp"
 #include "carina/gpu/opencl/device.hpp"
+#include "carina/gpu/policy_header.hpp"
 #include "carina/gpu/tuner.hpp"
 #include "carina/graph/builder.hpp"
 #include "gpu/device/harness.hpp"
