@@ -40,6 +40,7 @@ class shape_rules : shape_algebra {
       case kind_of<op::batch_matmul>: return matrix_product();
       case kind_of<op::resize_bilinear>:
       case kind_of<op::resize_nearest_neighbor>: return resized();
+      case kind_of<op::plain_sum>:
       case kind_of<op::arg_max>:
       case kind_of<op::arg_min>: return reduced();
       case kind_of<op::softmax>:

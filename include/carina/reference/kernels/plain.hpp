@@ -17,11 +17,11 @@ constexpr bool is_signed_integer(const tensor& t) {
   return t.type == int8 || t.type == int16 || t.type == int32;
 }
 
-constexpr std::int64_t within_int32(execution& e, std::int64_t value) {
-  if (value != static_cast<std::int32_t>(value) && e.outcome) {
-    e.outcome = fail("the value ", value, " overflows 32 bits");
-  }
-  return value;
+/// Fails, and gives 0, for a value that does not fit.
+constexpr std::int64_t within_bits(execution& e, int bits, std::int64_t value) {
+  if (value >> (bits - 1) == value >> 63) return value;
+  if (e.outcome) e.outcome = fail("the value ", value, " overflows ", bits, " bits");
+  return 0;
 }
 
 constexpr bool inspect_rescale(inspection& c) {
@@ -31,12 +31,15 @@ constexpr bool inspect_rescale(inspection& c) {
   };
   const attributes& options = c.n.attributes;
   const int count = c.n.factors.count();
+  // Sums of 48 bits leave room for only a short multiplier.
+  const bool wide = c.in().type == int64 && options.input_zero_point == 0 && options.rounds_once;
   for (const quantised_multiplier factor : c.n.factors) {
-    if (factor.value < 0 || factor.shift < -31 || factor.shift > 31)
+    if (factor.value < 0 || (wide && factor.value > INT16_MAX) || factor.shift < -31 ||
+        factor.shift > 31)
       return c.require(false, "it multiplies by ", factor.value, " and shifts by ",
                        31 - factor.shift);
   }
-  return c.supports_types(rescalable(c.in(), options.input_zero_point) &&
+  return c.supports_types((wide || rescalable(c.in(), options.input_zero_point)) &&
                           rescalable(c.out(), options.output_zero_point)) &&
          c.require(count == 1 || count == c.in().shape.from_back(0), "it has ", count,
                    " factors for an input of ", c.in().shape) &&
@@ -48,9 +51,10 @@ constexpr void run_rescale(execution& e) {
   const attributes& options = e.n.attributes;
   const value_range range = output_range(e.n, e.out());
   e.generate([&](std::int64_t i) {
-    const std::int64_t scaled = rescaled_by(e.n, static_cast<int>(i % e.n.factors.size()),
-                                            input.at(i) - options.input_zero_point);
-    return range.clamp(within_int32(e, scaled + options.output_zero_point));
+    const std::int64_t scaled =
+        rescaled_by(e.n, static_cast<int>(i % e.n.factors.size()),
+                    within_bits(e, 48, input.at(i)) - options.input_zero_point);
+    return range.clamp(within_bits(e, 32, scaled + options.output_zero_point));
   });
 }
 
@@ -66,10 +70,8 @@ constexpr void run_table(execution& e) {
   e.generate([&](std::int64_t i) {
     const std::int64_t distance = e.in().at(i) - INT16_MIN;
     const std::int64_t start = points.at(distance >> table_fraction_bits);
-    const std::int64_t slope = points.at((distance >> table_fraction_bits) + 1) - start;
-    if (slope != static_cast<std::int16_t>(slope) && e.outcome) {
-      e.outcome = fail("its table has a step of ", slope, ", which overflows 16 bits");
-    }
+    const std::int64_t end = points.at((distance >> table_fraction_bits) + 1);
+    const std::int64_t slope = within_bits(e, 16, end - start);
     return (start << table_fraction_bits) + slope * (distance % (1 << table_fraction_bits));
   });
 }
@@ -92,10 +94,10 @@ constexpr std::int64_t shifted_integer(execution& e, std::int64_t value, std::in
 constexpr std::int64_t plain_arithmetic(execution& e, std::int64_t a, std::int64_t b) {
   const int shift = e.n.attributes.shift;
   switch (e.n.kind) {
-    case kind_of<op::plain_add>: return within_int32(e, a + b);
-    case kind_of<op::plain_sub>: return within_int32(e, a - b);
+    case kind_of<op::plain_add>: return within_bits(e, 32, a + b);
+    case kind_of<op::plain_sub>: return within_bits(e, 32, a - b);
     case kind_of<op::plain_mul>:
-      return shift == 0 ? a * b : within_int32(e, nearest_quotient(a * b, shift));
+      return shift == 0 ? a * b : within_bits(e, 32, nearest_quotient(a * b, shift));
     case kind_of<op::bitwise_and>: return a & b;
     case kind_of<op::bitwise_or>: return a | b;
     case kind_of<op::bitwise_xor>: return a ^ b;
@@ -143,7 +145,7 @@ constexpr kernel kernel_for(op::clz /*type*/) {
 constexpr void run_plain_sum(execution& e) {
   const vector<std::int64_t> totals = fold<std::int64_t>(
       e, [&](std::int64_t i) { return e.in().at(i); },
-      [&](std::int64_t a, std::int64_t b) { return within_int32(e, a + b); });
+      [&](std::int64_t a, std::int64_t b) { return within_bits(e, 32, a + b); });
   e.generate([&](std::int64_t i) { return totals[i]; });
 }
 

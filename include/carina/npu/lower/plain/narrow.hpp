@@ -32,7 +32,7 @@ constexpr std::optional<array> narrow_form(const context& c, int tensor_index) {
   const node* const maker = c.producer(tensor_index);
   if (maker == nullptr || !maker->is<op::cast, op::rescale>()) return {};
   const array source = c.contents(maker->inputs[0]).raw();
-  if (!is_quantised_type(source.type) || c.storage(source).variable) return {};
+  if (!is_narrow_integer(source.type) || c.storage(source).variable) return {};
   if (maker->is<op::cast>()) return source;
   const array centred = source.with_zero_point(maker->attributes.input_zero_point);
   const value_range range = centred_range(centred);
