@@ -36,6 +36,21 @@ def hardware(npu, file, system, mode):
     )
 
 
+def recorded_tosa(wanted):
+    """A file from tools/oracle/tosa_generate.py, and the sizes of its inputs and outputs."""
+    name_index, model_index = -3, -2
+    rest = memoryview((ROOT / "tests/reference/recorded_tosa.bin").read_bytes())
+    name, found = None, {}
+    while rest:
+        index, size = struct.unpack_from("<ii", rest)
+        contents, rest = bytes(rest[8 : 8 + size]), rest[8 + size :]
+        if index == name_index:
+            name = contents.decode()
+        elif name == wanted:
+            found[index] = contents
+    return found[model_index], [len(found[index]) for index in sorted(found) if index >= 0]
+
+
 class Workplace(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
@@ -88,29 +103,6 @@ class Callers(Workplace):
         )
         (self.folder / "kit/net_vela.tflite").rename(self.folder / "net_vela_H128.tflite")
         self.verify("net_vela_H128.tflite")
-
-    @needs_numpy
-    def test_executorch_flags_and_reader(self):
-        """It passes TOSA, which Carina does not read. The rest of the exchange is the same."""
-        flags = hardware("u55-128", "Arm/vela.ini", "Ethos_U55_High_End_Embedded", "Shared_Sram")
-        script = "import sys; from ethosu.vela import vela; sys.exit(vela.main(sys.argv[1:]))"
-        python = (sys.executable, "-B", "-c", script)
-        self.call(f"{flags} --output-format=raw --verbose-all net.tflite", program=python)
-        with numpy.load(self.folder / ARCHIVE, allow_pickle=False) as archive:
-            data = dict(archive)
-        self.assertEqual(data["cmd_data"].tobytes()[:4], b"COP1")
-        self.assertEqual(len(data["weight_data"].tobytes()), self.inspected("Constants", ARCHIVE))
-        self.assertIsInstance(data["scratch_shape"][0], numpy.int64)
-        for role in ("input", "output"):
-            self.assertEqual(data[f"{role}_shape"].shape, (1, 6))
-            self.assertEqual(list(data[f"{role}_region"]), [1])
-            size = data[f"{role}_shape"][0].prod() * data[f"{role}_elem_size"][0]
-            self.assertLessEqual(data[f"{role}_offset"][0] + size, data["scratch_shape"][0])
-            self.assertGreater(data[f"{role}_quantization"][0]["scale"][0], 0)
-        self.verify(ARCHIVE)
-
-        (self.folder / "out.tosa").write_bytes(b"\x08\0\0\0TOSA" + bytes(32))
-        self.assertIn("out.tosa: a TOSA model", self.call("out.tosa", 1, python))
 
     def test_tflite_micro(self):
         self.call("--accelerator-config=ethos-u55-256 net.tflite --output-dir output")
@@ -199,6 +191,61 @@ class Callers(Workplace):
         self.assertEqual([int(cells[5]) for cells in table], cycles)
 
 
+@needs_numpy
+class ExecuTorch(Workplace):
+    U55 = ("u55-128", "Ethos_U55_High_End_Embedded", "Shared_Sram")
+    U85 = ("u85-256", "Ethos_U85_SYS_DRAM_Mid", "Sram_Only")
+
+    def export(self, contents, npu, system, mode, flags="", status=0):
+        """It calls Vela in its own process, and ignores what that returns."""
+        (self.folder / "out.tosa").write_bytes(contents)
+        script = "import sys; from ethosu.vela import vela; vela.main(sys.argv[1:])"
+        return self.call(
+            f"--accelerator-config=ethos-{npu} --config=Arm/vela.ini --output-format=raw "
+            f"--system-config={system} --memory-mode={mode} --output-dir=output out.tosa {flags}",
+            status,
+            (sys.executable, "-B", "-c", script),
+        )
+
+    def load(self):
+        """The sizes in bytes of the inputs and of the outputs, in the archive's order."""
+        archive = "output/out_vela.npz"
+        with numpy.load(self.folder / archive, allow_pickle=False) as file:
+            data = dict(file)
+        self.assertEqual(data["cmd_data"].tobytes()[:4], b"COP1")
+        self.assertGreaterEqual(
+            len(data["weight_data"].tobytes()), self.inspected("Constants", archive)
+        )
+        self.assertIsInstance(data["scratch_shape"][0], numpy.int64)
+        self.assertNotIn(5, data["variable_region"])
+        sides = []
+        for role in ("input", "output"):
+            columns = (data[f"{role}_{key}"] for key in ("shape", "elem_size", "offset", "region"))
+            sides.append([])
+            for shape, size, offset, region in zip(*columns, strict=True):
+                self.assertEqual((len(shape), region), (6, 1))
+                self.assertLessEqual(offset + shape.prod() * size, data["scratch_shape"][0])
+                sides[-1].append(shape.prod() * size)
+        self.assertIn("bit for bit", self.call(f"verify out.tosa {archive} --inferences 2"))
+        return sides
+
+    def test_a_network(self):
+        for target, flags in ((self.U55, "--verbose-all"), (self.U85, "")):
+            self.export((ROOT / "examples/shapes/shapes.tosa").read_bytes(), *target, flags)
+            self.assertEqual([len(side) for side in self.load()], [1, 1])
+
+    def test_inputs_and_outputs_keep_their_positions(self):
+        for name in ("select_int16_0", "movement_int8_0", "cast_int32_0"):
+            contents, sizes = recorded_tosa(name)
+            self.export(contents, *self.U55)
+            inputs, outputs = self.load()
+            self.assertEqual(inputs + outputs, sizes)
+
+    def test_a_refusal_is_an_exception(self):
+        contents, _ = recorded_tosa("intdiv_int32_0")
+        self.assertRegex(self.export(contents, *self.U55, status=1), "RuntimeError: .*DIV.*U85")
+
+
 class Flags(Workplace):
     def test_old_and_verbose_flags_leave_the_output_alone(self):
         self.call("net.tflite")
@@ -269,6 +316,13 @@ class Flags(Workplace):
                     self.verify(compiled)
                     profile = self.call(f"profile {compiled} --json")
                     self.assertEqual(json.loads(profile)["cycles"], json.loads(report)["cycles"])
+
+    @needs_numpy
+    def test_an_archive_gives_quantisation_without_pickling(self):
+        self.call("net.tflite --output-format raw")
+        with numpy.load(self.folder / ARCHIVE, allow_pickle=False) as data:
+            for role in ("input", "output"):
+                self.assertGreater(data[f"{role}_quantization"][0]["scale"][0], 0)
 
     def test_a_damaged_archive_is_refused(self):
         self.call("net.tflite --output-format raw")

@@ -13,6 +13,7 @@
 
 #include "carina/firmware/edges.hpp"
 #include "carina/formats/tflite_reader.hpp"
+#include "carina/formats/tosa_reader.hpp"
 #include "carina/graph/builder.hpp"
 #include "reference/recorded_cases.hpp"
 #include "support/files.hpp"
@@ -157,6 +158,31 @@ TEST_CASE("every kernel gives the recorded results of TensorFlow Lite or TFLite 
   }
   CHECK(unrecorded ==
         std::set<std::string_view>{"ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE"});
+}
+
+TEST_CASE("TOSA files give the recorded results of the TOSA reference model") {
+  const std::vector<char> recording =
+      test::load_file(test::source_path("tests/reference/recorded_tosa.bin"));
+  int compared = 0;
+  for (const test::recorded_case& recorded : test::parse_cases(recording)) {
+    CAPTURE(recorded.name);
+    const result<model> loaded = read_tosa(recorded.file);
+    if (!loaded && !recorded.refusal.empty()) continue;
+    REQUIRE_OK(loaded);
+    const int inputs = loaded->main().inputs.count();
+    reference::interpreter machine{*loaded};
+    for (const auto& [position, value] : recorded.steps) {
+      if (position == none) {
+        REQUIRE_OK(machine.run());
+      } else if (position < inputs) {
+        REQUIRE_OK(machine.set_input(position, value));
+      } else {
+        CHECK(std::ranges::equal(machine.output(position - inputs), value));
+        ++compared;
+      }
+    }
+  }
+  CHECK_GT(compared, 300);
 }
 
 TEST_CASE("a damaged node is refused or runs, and never crashes") {

@@ -9,7 +9,7 @@
 
 namespace carina::test {
 
-/// A one-operator model, and what TensorFlow 2.19 or TFLite Micro made of it.
+/// A small model, and what TensorFlow 2.19, TFLite Micro or the TOSA reference model made of it.
 struct recorded_case {
   /// The value of an input or an output; or, with no tensor, the point at which the model runs.
   struct step {
@@ -20,10 +20,12 @@ struct recorded_case {
   std::string name;
   bytes file{};
   std::vector<step> steps{};
+  std::string refusal{};  ///< Part of the reason why an Ethos-U55 cannot have it, if it cannot.
 };
 
-/// Reads what tools/oracle/generate.py records. The cases borrow from `recording`.
+/// Reads what tools/oracle/generate.py and tosa_generate.py record. The cases borrow from `recording`.
 inline std::vector<recorded_case> parse_cases(bytes recording) {
+  constexpr int refusal = -4;
   constexpr int name = -3;
   constexpr int model = -2;
   std::vector<recorded_case> cases;
@@ -35,6 +37,8 @@ inline std::vector<recorded_case> parse_cases(bytes recording) {
       cases.push_back({{contents.begin(), contents.end()}});
     } else if (index == model) {
       cases.back().file = contents;
+    } else if (index == refusal) {
+      cases.back().refusal = {contents.begin(), contents.end()};
     } else {
       cases.back().steps.push_back({index, contents});
     }

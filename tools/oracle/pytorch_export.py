@@ -3,6 +3,7 @@
 
 ExecuTorch calls whichever `ethosu.vela` is installed: Vela, or the shim that runs Carina. Each
 export leaves FOLDER/NETWORK-NPU/ with the TOSA file, the compiler's output and the .pte program.
+`tosa_compare.py --exported FOLDER/*/out.tosa` then judges the streams.
 """
 
 import argparse
@@ -86,6 +87,9 @@ def export(network: Network, accelerator: str, folder: Path) -> None:
         partitioner=[EthosUPartitioner(spec)],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )
+    nodes = edge.exported_program().graph.nodes
+    calls = [str(node.target.__name__) for node in nodes if node.op == "call_function"]
+    print(f"{folder.name}: the program calls", ", ".join(calls))
     (folder / "model.pte").write_bytes(edge.to_executorch().buffer)
 
 

@@ -50,7 +50,8 @@ class Judge:
         for name, value in found.items():
             if fault := difference(expected[name], value):
                 yield f"{name!r} {fault}"
-        yield from (f"the output {name!r} is missing" for name in self._outputs - found.keys())
+        missing = (self._outputs & expected.keys()) - found.keys()
+        yield from (f"the output {name!r} is missing" for name in missing)
 
 
 def verdicts(model: Path, args: argparse.Namespace) -> dict[str, Verdict]:
@@ -59,7 +60,13 @@ def verdicts(model: Path, args: argparse.Namespace) -> dict[str, Verdict]:
         judge = Judge(args.program, model, args.seed, args.inferences)
     except (RuntimeError, ValueError) as error:
         return {"interpreter": ("unjudged", str(error))}
+    reading = subprocess.run([args.program, model], input="", capture_output=True, text=True)
+    if reading.returncode == 1:
+        return {"interpreter": ("refused", reading.stderr)}
     found = {"interpreter": judge.verdict()}
+    if args.exported:
+        archive = model.parent / "output" / f"{model.stem}_vela.npz"
+        return found | {model.parent.name: judge.verdict(archive)}
     for accelerator in args.accelerators if found["interpreter"][0] == "agrees" else []:
         with tempfile.TemporaryDirectory() as folder:
             flags = [f"--accelerator-config={accelerator}", f"--optimise={args.optimise}"]
@@ -88,6 +95,9 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=Path("build/dump_tensors"))
     parser.add_argument("--carina", type=Path, default=Path("build/carina"))
     parser.add_argument("--accelerators", nargs="*", default=["ethos-u55-128", "ethos-u85-256"])
+    parser.add_argument(
+        "--exported", action="store_true", help="simulate what pytorch_export.py left in output/"
+    )
     parser.add_argument("--optimise", default="Performance")
     parser.add_argument("--inferences", type=int, default=len(SPREADS), help="at most")
     parser.add_argument("--seed", type=int, default=0)

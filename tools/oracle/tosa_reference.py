@@ -76,6 +76,7 @@ class Reference:
         return {
             name: np.frombuffer(result.tobytes(), NUMPY_TYPES[self._tensors[name].type])
             for name, result in zip(self._results, results, strict=True)
+            if result.size > 0  # It does not return 48-bit tensors.
         }
 
     def inferences(self, seed: int, most: int) -> list[tuple[list[Array], dict[bytes, Array]]]:
@@ -89,7 +90,7 @@ class Reference:
                 make_values(shape_of(tensor), NUMPY_TYPES[tensor.type], spread, random)
                 for tensor in self._inputs
             ]
-            if results := self.run(values):
+            if (results := self.run(values)) is not None:
                 found.append((values, results))
             if len(found) == most:
                 break

@@ -50,7 +50,14 @@ constexpr void multiply_maps(context& c, const array& to, const array& a, array 
   const primitive stage = product_stage(c);
   const int length = a.shape[1];
   std::int64_t largest = length * magnitude_of(a) * magnitude_of(b);
+  const bool by_channel = c.node().factors.size() > 1;
   vector<channel_scale> scales(b.shape[0], {0, stage.output_scale});
+  std::int64_t largest_sum = sum_scaling_of(c).largest_sum();
+  for (int n = 0; by_channel && n < scales.count(); ++n) {
+    scales[n].scaling = sum_scaling_of(c, n).scaling();
+    largest_sum = std::min(largest_sum, sum_scaling_of(c, n).largest_sum());
+  }
+  const bool plain = bias == nullptr && !by_channel;
   std::int64_t largest_bias = 0;
   for (int n = 0; bias != nullptr && bias->constant() && n < scales.count(); ++n) {
     scales[n].bias = saturate<std::int32_t>(bias->at(n));
@@ -58,17 +65,18 @@ constexpr void multiply_maps(context& c, const array& to, const array& a, array 
   }
   largest += largest_bias;
   // With 16-bit data, a U85 has 48 bits for its sums.
-  const bool fits = largest < INT32_MAX ||
-                    (multiplies_natively(c, a, b) && a.element_bytes() == 2 && bias == nullptr);
-  const bool wide = b.type == element_type::int16 && bias == nullptr && length <= longest_wide_row;
-  if (largest > sum_scaling_of(c).largest_sum() || (!fits && !wide)) {
+  const bool fits =
+      largest < INT32_MAX || (multiplies_natively(c, a, b) && a.element_bytes() == 2 && plain);
+  const bool wide = b.type == element_type::int16 && plain && length <= longest_wide_row;
+  if (largest > largest_sum || (!fits && !wide)) {
     return c.refuse("its sums of ", length, " products could overflow");
   }
   if (!fits) return wide_dot_rows(c, to, a, b, stage);
   if (a.element_bytes() > b.element_bytes()) b = c.let(converted(b), a.type);
-  if (bias == nullptr) return dot_rows(c, to, a, b, stage);
+  if (plain) return dot_rows(c, to, a, b, stage);
   array sums = bare_dot_rows(c, a, b);
-  if (!bias->constant()) sums = c.let(sums + c.input(2).raw().reshaped({b.shape[0]}));
+  if (bias != nullptr && !bias->constant())
+    sums = c.let(sums + c.input(2).raw().reshaped({b.shape[0]}));
   finish_sums(c, to, sums, scales, stage);
 }
 

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "carina/npu/lower/layers/matrix_product.hpp"
 #include "carina/npu/lower/lowering.hpp"
 #include "carina/npu/lower/movement/move.hpp"
 #include "carina/npu/lower/movement/pick.hpp"
@@ -42,12 +43,13 @@ struct lowering<op::gather> {
   static constexpr std::string_view method =
       "With constant indices, a copy for each evenly spaced run, or a one-hot convolution for "
       "channels. "
-      "Otherwise a mask for each index, and a max pool.";
+      "Otherwise a mask for each index, and a max pool or, from TOSA, a convolution whose weights "
+      "are an 8-bit constant input.";
   static constexpr constraint constraints[] = {
       integer_output,
-      {"With indices computed at run time: at most 16 bits, no batch axes, and at most 65,536 for "
-       "the input's size times "
-       "the number of indices.",
+      {"With indices computed at run time, the axis has at most 32,767 elements. The number of "
+       "indices times the input's size is at most 65,536, or from TOSA 4,194,304; with that "
+       "convolution only the axis counts.",
        "make the indices a constant, or leave this operator to the CPU, which is faster at it"}};
 
   static constexpr void lower(context& c) {
@@ -59,7 +61,7 @@ struct lowering<op::gather> {
     shape size = from.shape;
     size[axis] = static_cast<int>(indices.shape.elements(batch_axes, indices.shape.rank()));
     const array to = c.output().reshaped(size);
-    if (!indices.constant()) return by_masks(c, to, axis, batch_axes);
+    if (!indices.constant()) return at_run_time(c, to, axis, batch_axes);
     for (int batch = 0; batch < size.elements(0, batch_axes) && !c.refused(); ++batch) {
       detail::gather_along(c, to.at(batch_axes, batch), from.at(batch_axes, batch),
                            axis - batch_axes,
@@ -69,22 +71,65 @@ struct lowering<op::gather> {
   }
 
  private:
-  /// For each index, lowers every slice but that one to the least value, and takes the maximum.
-  static constexpr void by_masks(context& c, const array& to, int axis, int batch_axes) {
-    constexpr std::int64_t most_work = 1 << 16;
-    const array from = around_axes(c.input(), axis, axis + 1);
-    const int count = to.shape[axis];
-    const int slices = from.shape[1];
-    if (batch_axes > 0 || from.element_bytes() > 2 || slices > INT16_MAX ||
-        from.shape.elements() * count > most_work) {
+  static constexpr void at_run_time(context& c, const array& whole, int axis, int batch_axes) {
+    // A CPU is far faster at this, but TOSA's runtimes have none.
+    const bool needed = !c.graph().cpu_fallback;
+    const std::int64_t most_work = needed ? 1 << 22 : 1 << 16;
+    const auto batches = static_cast<int>(whole.shape.elements(0, batch_axes));
+    const int count = whole.shape[axis];
+    const int slices = c.input().shape[axis];
+    const bool embeds = needed && c.input_tensor().constant() && whole.element_bytes() == 1 &&
+                        whole.shape.elements(batch_axes, axis) == 1;
+    const std::int64_t work = (embeds ? slices : c.input().shape.elements()) * count;
+    if (slices > INT16_MAX || work > most_work) {
       return c.refuse("it takes ", count, " indices, known only at run time, from ",
-                      c.input().shape, ' ', name_of(from.type));
+                      c.input().shape, ' ', name_of(whole.type));
     }
-    const array positions =
-        c.constant({slices, 1}, element_type::int16, [](std::int64_t i) { return i; });
-    array mask = c.temporary({count, slices, 1}, element_type::uint8);
-    store_equality(c, mask, positions - c.input(1).reshaped({count, 1, 1}).as(element_type::int16),
-                   true);
+    for (int batch = 0; batch < batches && !c.refused(); ++batch) {
+      const auto part = [&](const array& a) {
+        return narrowed(
+            around_axes(a.at(batch_axes, batch), axis - batch_axes, axis - batch_axes + 1));
+      };
+      const array indices =
+          c.input(1).reshaped({batches, count, 1}).at(1, batch).as(element_type::int16);
+      (embeds ? by_weights : by_masks)(c, part(whole), part(c.input()), indices);
+    }
+  }
+
+  /// Pooling takes at most 16 bits, so wider elements go as several.
+  static constexpr array narrowed(const array& a) {
+    if (a.element_bytes() <= 2) return a;
+    return a.as(element_type::int16)
+        .reshaped({a.shape[0], a.shape[1], a.shape[2] * a.element_bytes() / 2});
+  }
+
+  /// Whether each index is each position, with the positions laid out as `size`.
+  static constexpr array matches(context& c, const array& indices, const shape& size) {
+    const formula difference =
+        c.constant(size, element_type::int16, [](std::int64_t i) { return i; }) - indices;
+    const array mask = c.temporary(difference.size(), element_type::uint8);
+    store_equality(c, mask, difference, true);
+    return mask;
+  }
+
+  /// An embedding table is the weights of a layer whose inputs are all 0 but one.
+  static constexpr void by_weights(context& c, const array& to, const array& from,
+                                   const array& indices) {
+    const int slices = from.shape[1];
+    const int depth = from.shape[2];
+    apply_to_rows(c, to.raw(), matches(c, indices, {slices}).as(from.type),
+                  {.data = c.storage(from).data,
+                   .type = from.type,
+                   .first = from.offset,
+                   .step = {.output = 1, .input = depth},
+                   .inputs = slices,
+                   .channels = vector<channel_scale>(depth)});
+  }
+
+  /// For each index, lowers every slice but that one to the least value, and takes the maximum.
+  static constexpr void by_masks(context& c, const array& to, const array& from,
+                                 const array& indices) {
+    const array mask = matches(c, indices.with_axis(2, 1, 0), {from.shape[1], 1});
     const array slices_of = from.raw().with_axis(1, 1, 0);
     const auto least = static_cast<std::int32_t>(range_of(from.type).min);
     array masked;

@@ -73,7 +73,7 @@ struct lowering<op::rescale> {
                           .clamp = range};
     if (from.type == element_type::int32) {
       if (try_joining_producer(c, to, range)) return;
-      from = narrow_form(c, c.node().inputs[0]).value_or(from);
+      if (to.type != from.type) from = narrow_form(c, c.node().inputs[0]).value_or(from);
     }
     if (c.node().factors.size() > 1) return store_by_channel(c, to, from, stage);
     formula f = converted(from).scaled(stage.output_scale);
@@ -81,10 +81,17 @@ struct lowering<op::rescale> {
       f = rescaled(from, c.node().factor());
     } else if (keeps_values(c, to, from)) {
       f = values_of(from);  // The operation before can take a mere clamp on itself.
-    } else if (to.type == element_type::int32 && bits_dropped_by(c.node()) == 0) {
-      f = from + 0;
+    } else if (to.type == element_type::int32) {
+      f = scaled_to_int32(c, from);
     }
     c.store(to, f.rounded(stage.rounding).clamped(range));
+  }
+
+  /// A U55 is not known to apply a multiplier on the way from a narrow input to an int32 output.
+  static constexpr formula scaled_to_int32(context& c, const array& narrow) {
+    if (bits_dropped_by(c.node()) == 0) return narrow + 0;
+    if (c.accelerator().is_u85()) return (narrow + 0).scaled(as_scaling(c.node().factor()));
+    return rescaled(widened(c, narrow), c.node().factor());
   }
 
   /// The operation that makes the int32 input can also round off its low bits.

@@ -47,7 +47,8 @@ struct lowering<op::div> {
       "A depthwise convolution whose scales match all 256 inputs, or else a table for each "
       "channel. The U85 also divides int32.";
   static constexpr constraint constraints[] = {
-      {"The input is int8 or uint8, with one scale; or int32 on a U85.", eight_bit_input.remedy,
+      {"The input is int8 or uint8, with one scale; or int32 on a U85.",
+       "multiply by a reciprocal instead",
        [](const context& c) {
          if (c.input_tensor().type != element_type::int32) return eight_bit_input.check(c);
          return detail::divides_natively(c) ? status{} : fail("only an Ethos-U85 divides int32");

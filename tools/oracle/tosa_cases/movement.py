@@ -1,0 +1,39 @@
+"""Operators that only move values."""
+
+import math
+
+import numpy as np
+from tosa_sketch import Sketch, Value, limits
+
+from .recipes import bounded, recipe
+
+
+@recipe(movement="bhi?")
+def movement(s: Sketch, _: str, kind: str) -> tuple[Value, ...]:
+    """Every operator that only moves values."""
+    x = s.input(kind, s.any_shape(2, 3))
+    shape, axis = np.array(x.shape), s.between(0, len(x.shape) - 1)
+    along = np.arange(shape.size) == axis
+    order = s.random.permutation(shape.size)
+    pad = s.random.integers(0, 2, (shape.size, 2))
+    value = s.constant(kind, s.between(*limits(kind)))
+    start = s.random.integers(0, shape)
+    size = s.random.integers(1, shape - start, endpoint=True)
+    return (
+        s.apply("CONCAT", x, s.noise(kind, x.shape), shape=list(shape + shape * along), axis=axis),
+        s.apply("PAD", x, s.sizes(list(pad.ravel())), value, shape=list(shape + pad.sum(1))),
+        s.apply("REVERSE", x, axis=axis),
+        s.apply("SLICE", x, s.sizes(list(start)), s.sizes(list(size)), shape=list(size)),
+        s.apply("TILE", x, s.sizes(list(1 + along)), shape=list(shape + shape * along)),
+        s.apply("TRANSPOSE", x, shape=list(shape[order]), perms=list(order)),
+        s.apply("IDENTITY", s.reshape(x, [math.prod(x.shape)])),
+    )
+
+
+@recipe(GATHER="bhi", embedding="b")
+def gather(s: Sketch, variant: str, kind: str) -> tuple[Value, ...]:
+    batch, rows, taken, depth = (s.between(1, most) for most in (2, 6, 4, 5))
+    x = (s.noise if variant == "embedding" else s.input)(kind, [batch, rows, depth])
+    fixed = s.noise("INT32", [batch, taken], (0, rows - 1))
+    lists = fixed, bounded(s, "INT32", fixed.shape, rows - 1)
+    return tuple(s.apply("GATHER", x, indices, shape=[batch, taken, depth]) for indices in lists)
