@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 build_packages=(g++ cmake ninja-build libboost-dev libflatbuffers-dev libcli11-dev libinih-dev
                 libminizip-dev zlib1g-dev nlohmann-json3-dev doctest-dev)
 # Without these, only the GPU commands are left out.
-gpu_packages=(opencl-clhpp-headers ocl-icd-opencl-dev libepoxy-dev)
+gpu_packages=(opencl-clhpp-headers ocl-icd-opencl-dev libepoxy-dev libgles2)
 
 # Where packages are unpacked for a user who cannot install them.
 unpacked=$PWD/.deps

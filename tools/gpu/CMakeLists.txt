@@ -12,7 +12,7 @@ find_package(Threads REQUIRED)
 add_library(carina_gpu_commands STATIC back_ends.cpp commands.cpp npy.cpp planning.cpp reference.cpp)
 target_include_directories(carina_gpu_commands SYSTEM PUBLIC ${CARINA_CLHPP_DIR} ${CARINA_EPOXY_DIR})
 target_link_libraries(carina_gpu_commands PUBLIC carina_commands ${CARINA_OPENCL} ${CARINA_EPOXY}
-                      Threads::Threads)
+                      Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(carina-gpu main.cpp)
 target_include_directories(carina-gpu SYSTEM PRIVATE ${CARINA_CLI11_DIR})

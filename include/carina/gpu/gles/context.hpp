@@ -1,5 +1,6 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <epoxy/egl.h>
 
 #include <memory>
@@ -9,9 +10,16 @@
 
 namespace carina::gpu::gles {
 
+/// libepoxy aborts on its first GL call without this library, which Mesa's EGL does not bring
+/// along.
+inline bool has_gles_library() {
+  return dlopen("libGLESv2.so.2", RTLD_LAZY) != nullptr ||
+         dlopen("libGLESv2.so", RTLD_LAZY) != nullptr;
+}
+
 /// The EGL displays that need no window: one for each device, or else the default.
 inline std::vector<EGLDisplay> all_displays() {
-  if (!epoxy_has_egl()) return {};
+  if (!epoxy_has_egl() || !has_gles_library()) return {};
   std::vector<EGLDisplay> found;
   const auto consider = [&](EGLDisplay display) {
     if (display != EGL_NO_DISPLAY && eglInitialize(display, nullptr, nullptr) == EGL_TRUE) {
@@ -45,7 +53,8 @@ class context {
 
   static result<std::unique_ptr<context>> open(int index) {
     const std::vector<EGLDisplay> found = all_displays();
-    if (found.empty()) return fail("no GLES device was found; is an EGL driver installed?");
+    if (found.empty())
+      return fail("no GLES device was found; are an EGL driver and libGLESv2 installed?");
     if (index < 0 || index >= std::ssize(found)) {
       return fail("there is no GLES device ", index, "; the last is ", found.size() - 1);
     }
