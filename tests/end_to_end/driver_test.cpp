@@ -1,48 +1,18 @@
-#include <sys/wait.h>
-
-#include <cstdlib>
 #include <filesystem>
 #include <string>
 
 #include "carina/graph/builder.hpp"
-#include "engine/formats.hpp"
-#include "support/files.hpp"
+#include "support/workplace.hpp"
 
 namespace carina {
 namespace {
 
 namespace fs = std::filesystem;
 
-const std::string bundled = test::source_path("examples/shapes/shapes.tflite");
-
-std::string contents_of(const std::string& path) {
-  const std::vector<char> contents = test::load_file(path);
-  return {contents.begin(), contents.end()};
-}
-
-struct ending {
-  int status;
-  std::string out;
-  std::string error;
-};
-
-/// Runs the real program in a folder of its own.
-struct workplace : test::scratch_folder {
-  ending carina(const std::string& arguments) const {
-    const std::string line = "cd '" + path() + "' && '" + test::binary_path("carina") + "' " +
-                             arguments + " >out 2>error";
-    const int status = std::system(line.c_str());
-    return {WEXITSTATUS(status), contents_of(path("out")), contents_of(path("error"))};
-  }
-
-  void save_model(const std::string& name, const builder& b) const {
-    const result<model> built = b.finish();
-    REQUIRE_OK(built);
-    save(name, *engine::write(*built));
-  }
-
-  workplace() { save("net.tflite", test::load_file(bundled)); }
-};
+using test::bundled;
+using test::contents_of;
+using test::ending;
+using test::workplace;
 
 std::int64_t number_after(const std::string& output, const std::string& phrase) {
   const std::size_t at = output.find(phrase);

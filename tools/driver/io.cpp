@@ -1,12 +1,12 @@
 #include "driver/io.hpp"
 
-#include <unistd.h>
-
+#include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
-#include <deque>
 #include <filesystem>
 #include <memory>
+#include <new>
 #include <system_error>
 #include <utility>
 
@@ -25,51 +25,24 @@ using open_file = std::unique_ptr<std::FILE, file_closer>;
 
 std::error_code last_error() { return {errno, std::generic_category()}; }
 
-std::error_code write_new_file(const fs::path& path, bytes contents) {
-  open_file file{std::fopen(path.c_str(), "wb")};
-  if (!file || std::fwrite(contents.data(), 1, contents.size(), file.get()) != contents.size() ||
-      std::fclose(file.release()) != 0) {
-    return last_error();
+/// The model that was read last, which is the likely reason if memory runs out.
+std::string latest_model;
+
+/// How many bytes at the start of `rest` are a character that steers a terminal: a control, a line
+/// break, or a change in the direction of writing.
+std::size_t steering_bytes(std::string_view rest) {
+  constexpr std::pair<std::string_view, std::string_view> ranges[] = {
+      {{"\0", 1}, "\x1F"},
+      {"\x7F", "\x7F"},
+      {"\xC2\x80", "\xC2\x9F"},
+      {"\xE2\x80\xA8", "\xE2\x80\xAE"},   // NOLINT(misc-misleading-bidirectional)
+      {"\xE2\x81\xA6", "\xE2\x81\xA9"}};  // NOLINT(misc-misleading-bidirectional)
+  for (const auto& [first, last] : ranges) {
+    const std::string_view start = rest.substr(0, first.size());
+    if (start >= first && start <= last) return start.size();
   }
-  return {};
+  return 0;
 }
-
-/// A file that is written under a temporary name and then renamed, in a way that can be undone.
-class replacement {
- public:
-  replacement(fs::path target, std::size_t serial)
-      : target_{std::move(target)},
-        fresh_{target_.parent_path() / text::of(".carina-", getpid(), '-', serial).view()},
-        earlier_{fresh_.string() + ".earlier"} {}
-  replacement(const replacement&) = delete;
-  replacement& operator=(const replacement&) = delete;
-  ~replacement() {
-    unlink(fresh_.c_str());
-    unlink(earlier_.c_str());
-  }
-
-  const fs::path& target() const { return target_; }
-  std::error_code prepare(bytes contents) const { return write_new_file(fresh_, contents); }
-
-  std::error_code commit() {
-    std::error_code error;
-    fs::create_hard_link(target_, earlier_, error);
-    if (error && fs::is_regular_file(target_, error)) fs::copy_file(target_, earlier_, error);
-    fs::rename(fresh_, target_, error);
-    committed_ = !error;
-    return error;
-  }
-
-  void undo() const {
-    if (committed_ && std::rename(earlier_.c_str(), target_.c_str()) != 0) unlink(target_.c_str());
-  }
-
- private:
-  fs::path target_;
-  fs::path fresh_;
-  fs::path earlier_;
-  bool committed_ = false;
-};
 
 }  // namespace
 
@@ -94,6 +67,7 @@ result<byte_vector> read_file(const std::string& path, std::int64_t max_bytes) {
 }
 
 result<model_file> read_model(const std::string& path) {
+  latest_model = path;
   result<byte_vector> contents = read_file(path, tflite::max_file_bytes);
   if (!contents) return contents.error();
   result<model> loaded = engine::read(*contents);
@@ -101,44 +75,17 @@ result<model_file> read_model(const std::string& path) {
   return model_file{*std::move(contents), *std::move(loaded)};
 }
 
-status write_file(const std::string& path, bytes contents) {
-  const fs::path whole{path};
-  return write_files(whole.parent_path().string(),
-                     {{whole.filename().string(), byte_vector{contents}}});
-}
-
-status write_files(const std::string& folder, const std::vector<output_file>& files) {
-  std::error_code error;
-  if (!folder.empty()) fs::create_directories(folder, error);
-  if (error) return fail(folder, ": cannot create the folder: ", error.message());
-
-  std::deque<replacement> pending;
-  const auto failure = [&](const replacement& culprit) {
-    return fail(culprit.target().string(), ": cannot write it: ", error.message());
-  };
-  for (const auto& [name, contents] : files) {
-    replacement& next = pending.emplace_back(fs::path{folder} / name, pending.size());
-    error = next.prepare(contents);
-    if (error) return failure(next);
-  }
-  for (replacement& each : pending) {
-    error = each.commit();
-    if (!error) continue;
-    for (replacement& earlier : pending) earlier.undo();
-    return failure(each);
-  }
-  return {};
-}
-
 std::string printable(std::string_view name) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string shown;
-  for (const char character : name) {
-    const auto code = static_cast<unsigned char>(character);
-    if (code < ' ' || code == 0x7F) {
+  for (std::size_t at = 0, escaped_until = 0; at < name.size(); ++at) {
+    const auto code = static_cast<unsigned char>(name[at]);
+    const bool plain = code >= ' ' && code <= '~';
+    if (!plain) escaped_until = std::max(escaped_until, at + steering_bytes(name.substr(at)));
+    if (at < escaped_until) {
       shown += {'\\', 'x', digits[code / 16], digits[code % 16]};
     } else {
-      shown += character;
+      shown += name[at];
     }
   }
   return shown;
@@ -172,6 +119,19 @@ int report(std::string_view cause, int exit_status) {
 
 int exit_status(const status& outcome) {
   return outcome ? 0 : report(outcome.why.view(), failure_status);
+}
+
+int run_program(int (*run)(int, char**), int argc, char** argv) {
+  // A write past the limit on file size then fails like one to a full disk, and is undone.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    const int outcome = run(argc, argv);
+    if (outcome != 0 || (std::fflush(stdout) == 0 && std::ferror(stdout) == 0)) return outcome;
+    return exit_status(fail("cannot write to standard output: ", last_error().message()));
+  } catch (const std::bad_alloc&) {
+    const status exhausted = fail("out of memory");
+    return exit_status(latest_model.empty() ? exhausted : about(latest_model, exhausted));
+  }
 }
 
 }  // namespace carina::driver

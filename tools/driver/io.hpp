@@ -32,7 +32,8 @@ struct output_file {
 /// Replaces the file whole or not at all, creating its folder if need be.
 status write_file(const std::string& path, bytes contents);
 
-/// Replaces all of the files in a folder, or none of them.
+/// Replaces all of the files or none of them, even if the disk fills or the program is interrupted.
+/// A name is a path from `folder`, or an absolute one.
 status write_files(const std::string& folder, const std::vector<output_file>& files);
 
 /// Escapes control characters, so that a name from a file cannot forge lines or steer a terminal.
@@ -54,5 +55,8 @@ inline constexpr int usage_status = 2;
 /// Prints the cause of a failure, and returns the status to exit with.
 int report(std::string_view cause, int exit_status);
 int exit_status(const status& outcome);
+
+/// All of a `main`: calls `run`, and reports running out of memory or of room for what is printed.
+int run_program(int (*run)(int, char**), int argc, char** argv);
 
 }  // namespace carina::driver

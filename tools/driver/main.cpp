@@ -8,7 +8,6 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <new>
 #include <utility>
 
 #include "driver/commands.hpp"
@@ -206,9 +205,5 @@ int run(int argc, char** argv) {
 }  // namespace carina::driver
 
 int main(int argc, char** argv) {
-  try {
-    return carina::driver::run(argc, argv);
-  } catch (const std::bad_alloc&) {
-    return carina::driver::report("out of memory", carina::driver::failure_status);
-  }
+  return carina::driver::run_program(carina::driver::run, argc, argv);
 }

@@ -22,7 +22,7 @@ double percent(std::int64_t part, std::int64_t whole) {
 }
 
 std::string dump(const json& value, int indent = -1) {
-  return value.dump(indent, ' ', false, json::error_handler_t::replace);
+  return value.dump(indent, ' ', true, json::error_handler_t::replace);
 }
 
 /// "ethos-u55-256" becomes "Ethos_U55_256".

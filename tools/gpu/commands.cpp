@@ -8,6 +8,7 @@
 #include "carina/gpu/cache.hpp"
 #include "carina/gpu/policy_header.hpp"
 #include "carina/gpu/tuner.hpp"
+#include "carina/graph/limits.hpp"
 #include "driver/io.hpp"
 #include "gpu/engine.hpp"
 #include "gpu/npy.hpp"
@@ -28,6 +29,15 @@ class stopwatch {
  private:
   std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
 };
+
+result<model_file> read_runnable_model(const std::string& path, bool for_gpu) {
+  result<model_file> file = read_model(path);
+  if (!file) return file;
+  status usable = for_gpu ? engine::prepare(file->model.main()) : status{};
+  if (usable) usable = check_runnable(file->model);
+  if (!usable) return about(path, usable);
+  return file;
+}
 
 result<std::vector<byte_vector>> read_inputs(const run_arguments& arguments, const graph& g) {
   const bool zeros = arguments.time && arguments.inputs.empty();
@@ -105,16 +115,19 @@ result<outputs> run_on_cpu(const run_arguments& arguments, const model& m,
 }
 
 status write_outputs(const std::string& folder, const outputs& results) {
-  for (int position = 0; const engine::output_tensor& t : results) {
-    const std::string path =
-        (std::filesystem::path{folder} / ("output_" + std::to_string(position++) + ".npy"))
-            .string();
-    const result<byte_vector> file = write_npy(t.type, t.shape, t.contents);
+  std::vector<output_file> files;
+  text listing;
+  for (const engine::output_tensor& t : results) {
+    const std::string name = "output_" + std::to_string(files.size()) + ".npy";
+    const std::string path = (std::filesystem::path{folder} / name).string();
+    result<byte_vector> file = write_npy(t.type, t.shape, t.contents);
     if (!file) return about(path, file.error());
-    if (status written = write_file(path, *file); !written) return written;
-    print_line(printable(path), ": ", name_of(t.type), ' ', t.shape);
+    files.push_back({name, *std::move(file)});
+    listing.append(printable(path), ": ", name_of(t.type), ' ', t.shape, '\n');
   }
-  return {};
+  status written = write_files(folder, files);
+  if (written) print(listing);
+  return written;
 }
 
 /// A task for each distinct shape that the policies are asked about.
@@ -175,13 +188,10 @@ result<opened_device> open_device(const device_flags& flags) {
 
 status run_model(const run_arguments& arguments) {
   stopwatch clock;
-  result<model_file> file = read_model(arguments.model);
-  if (!file) return file.error();
   const bool on_cpu = arguments.device.backend == "reference";
-  graph& g = file->model.main();
-  if (!on_cpu) {
-    if (const status usable = engine::prepare(g); !usable) return about(arguments.model, usable);
-  }
+  const result<model_file> file = read_runnable_model(arguments.model, !on_cpu);
+  if (!file) return file.error();
+  const graph& g = file->model.main();
   const result<std::vector<byte_vector>> inputs = read_inputs(arguments, g);
   if (!inputs) return inputs.error();
   const result<outputs> results = on_cpu ? run_on_cpu(arguments, file->model, *inputs, clock)
@@ -214,10 +224,9 @@ status list_devices() {
 }
 
 status run_tune(const tune_arguments& arguments) {
-  result<model_file> file = read_model(arguments.model);
+  const result<model_file> file = read_runnable_model(arguments.model, true);
   if (!file) return file.error();
-  graph& g = file->model.main();
-  if (const status usable = engine::prepare(g); !usable) return about(arguments.model, usable);
+  const graph& g = file->model.main();
   const result<opened_device> opened = open_device(arguments.device);
   if (!opened) return opened.error();
 

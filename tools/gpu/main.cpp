@@ -1,7 +1,6 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
-#include <new>
 
 #include "driver/io.hpp"
 #include "gpu/commands.hpp"
@@ -63,9 +62,5 @@ int run(int argc, char** argv) {
 }  // namespace carina::driver
 
 int main(int argc, char** argv) {
-  try {
-    return carina::driver::run(argc, argv);
-  } catch (const std::bad_alloc&) {
-    return carina::driver::exit_status(carina::fail("out of memory"));
-  }
+  return carina::driver::run_program(carina::driver::run, argc, argv);
 }

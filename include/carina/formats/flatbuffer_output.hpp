@@ -84,16 +84,25 @@ inline reference write_string(builder& out, std::string_view characters) {
   return out.CreateString(characters.empty() ? "" : characters.data(), characters.size()).Union();
 }
 
+/// Tables can share what their copies do not, so a small file can have a copy of any size. Copying
+/// stops here, short of what would overflow an offset; the caller must check the size in the end.
+inline constexpr std::uint32_t max_copied_bytes = 1 << 29;
+
+inline bool is_full(const builder& out) { return out.GetSize() > max_copied_bytes; }
+
 inline reference copy_string(builder& out, const table& from, int slot) {
-  return from.has(slot) ? write_string(out, from.string(slot)) : reference{};
+  return from.has(slot) && !is_full(out) ? write_string(out, from.string(slot)) : reference{};
 }
 
 template <class T>
 reference copy_list(builder& out, const table& from, int slot) {
-  if (!from.has(slot)) return {};
-  std::vector<T> values;
-  for (const T value : from.list<T>(slot)) values.push_back(value);
-  return write_list(out, values);
+  if (!from.has(slot) || is_full(out)) return {};
+  const array<T> stored = from.list<T>(slot);
+  std::uint8_t* place = nullptr;
+  const reference copy{
+      out.CreateUninitializedVector(static_cast<std::size_t>(stored.size()), sizeof(T), &place)};
+  std::ranges::copy(stored.contents(), place);
+  return copy;
 }
 
 /// Copies a table that holds no other tables.
@@ -103,7 +112,7 @@ reference copy_list(builder& out, const table& from, int slot) {
 /// scalar is unknown, so the widest that fits is copied; any excess is only padding.
 inline reference copy_table(builder& out, const table& from, std::string_view layout) {
   constexpr int max_slots = 64;
-  if (!from) return {};
+  if (!from || is_full(out)) return {};
   fields copy;
   for (int slot = 0; slot < std::min(from.slots(), max_slots); ++slot) {
     if (!from.has(slot)) continue;

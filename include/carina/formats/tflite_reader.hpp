@@ -18,6 +18,9 @@ namespace carina {
 
 namespace tflite {
 
+/// One for each tensor, and as many again for metadata and for what converters leave behind.
+inline constexpr int max_buffers = 2 * max_tensors;
+
 /// Explains why `contents` cannot be a TFLite file, judging by its first bytes.
 constexpr status check_identifier(bytes contents) {
   const std::string_view start{contents.data(), contents.size()};
@@ -94,7 +97,7 @@ class reader {
 
   template <class T>
   constexpr vector<T> values(const flat::table& owner, int slot) {
-    const flat::array<T> stored = charged(owner.list<T>(slot), 1);
+    const flat::array<T> stored = charged(owner.list<T>(slot), sizeof(T));
     vector<T> copy(stored.size());
     const char* from = stored.contents().data();
     for (T& value : copy) {
@@ -104,12 +107,32 @@ class reader {
     return copy;
   }
 
+  constexpr std::string_view name(const flat::table& owner, int slot) {
+    const bytes characters = charged(owner.list<char>(slot), 1).contents();
+    return {characters.data(), characters.size()};
+  }
+
+  static constexpr status check_counts(const flat::table& root) {
+    const auto subgraphs = root.list<flat::table>(model_slot::subgraphs);
+    model_counts counts{subgraphs.size()};
+    for (int index = 0; index < std::min(subgraphs.size(), max_subgraphs); ++index) {
+      counts.operators += subgraphs[index].list<flat::table>(subgraph_slot::nodes).size();
+      counts.tensors += subgraphs[index].list<flat::table>(subgraph_slot::tensors).size();
+    }
+    const auto count = [&root](int slot) { return root.list<flat::table>(slot).size(); };
+    status within = counts.check();
+    if (within) within = check_limit(count(model_slot::buffers), "buffers", max_buffers);
+    if (within) within = check_limit(count(model_slot::signatures), "signatures", max_subgraphs);
+    return within;
+  }
+
   constexpr status read_model(model& loaded) {
     const flat::table root = file_.root();
     if (const auto version = root.scalar<std::uint32_t>(model_slot::version);
         version != schema_version) {
       return fail("the model has schema version ", version, "; only ", schema_version, " is read");
     }
+    if (status within = check_counts(root); !within) return within;
     codes_ = root.list<flat::table>(model_slot::codes);
     buffers_ = root.list<flat::table>(model_slot::buffers);
     for (const flat::table buffer : buffers_) contents_of_buffer(file_, buffer);
@@ -146,7 +169,7 @@ class reader {
   }
 
   constexpr status read_tensor(const flat::table& stored, tensor& t) {
-    t.name = stored.string(tensor_slot::name);
+    t.name = name(stored, tensor_slot::name);
     t.type = stored.scalar<element_type>(tensor_slot::type);
     t.variable = stored.scalar<bool>(tensor_slot::variable);
 
@@ -157,9 +180,11 @@ class reader {
     for (const int dimension : dimensions) t.shape.push_back(dimension);
 
     const flat::table parameters = stored.child(tensor_slot::quantisation);
-    t.opaque = stored.has(tensor_slot::sparsity) ||
-               !stored.list<flat::table>(tensor_slot::variants).empty() ||
-               parameters.has(quantisation_slot::details) || t.type > element_type::bfloat16;
+    // Only the writer looks at these, but they count against the budget.
+    entries(stored.child(tensor_slot::sparsity), sparsity_slot::dimensions);
+    t.opaque = !entries(stored, tensor_slot::variants).empty() ||
+               stored.has(tensor_slot::sparsity) || parameters.has(quantisation_slot::details) ||
+               t.type > element_type::bfloat16;
 
     const result<bytes> data = buffer(stored.scalar<std::uint32_t>(tensor_slot::buffer));
     if (!data) return data.error();
@@ -213,14 +238,14 @@ class reader {
     return {};
   }
 
-  static constexpr void identify(const flat::table& stored, node& n) {
+  constexpr void identify(const flat::table& stored, node& n) {
     const int code = builtin_code_of(stored);
     if (code == custom_code) {
-      const std::string_view name = stored.string(code_slot::custom_name);
-      if (name == op::ethos_u::info.name) {
+      const std::string_view custom = name(stored, code_slot::custom_name);
+      if (custom == op::ethos_u::info.name) {
         n.kind = kind_of<op::ethos_u>;
       } else {
-        n.foreign_name = name.empty() ? op::foreign::info.name : name;
+        n.foreign_name = custom.empty() ? op::foreign::info.name : custom;
       }
     } else if (code < builtin_count) {
       n.kind = builtin_kinds[code];
@@ -232,7 +257,7 @@ class reader {
 
   constexpr status check_signatures(const flat::table& root, const model& loaded) {
     for (const flat::table signature : entries(root, model_slot::signatures)) {
-      const std::string_view key = signature.string(signature_slot::key);
+      const std::string_view key = name(signature, signature_slot::key);
       const auto subgraph = signature.scalar<std::uint32_t>(signature_slot::subgraph);
       if (subgraph >= loaded.graphs.size()) {
         return fail("signature '", key, "' names subgraph ", subgraph, ", which does not exist");
@@ -251,10 +276,11 @@ class reader {
   constexpr status read_metadata(const flat::table& root, model& loaded) {
     bytes plan;
     for (const flat::table entry : entries(root, model_slot::metadata)) {
-      const std::string_view name = entry.string(metadata_slot::name);
+      const std::string_view key = name(entry, metadata_slot::name);
       const result<bytes> data = buffer(entry.scalar<std::uint32_t>(metadata_slot::buffer));
-      if (!data) return fail("metadata '", name, "' ", data.error().why);
-      if (name == offline_plan_name) plan = *data;
+      if (!data) return fail("metadata '", key, "' ", data.error().why);
+      budget_ -= std::ssize(*data);
+      if (key == offline_plan_name) plan = *data;
     }
     if (plan.empty()) return {};
     return apply_offline_plan(plan, loaded);

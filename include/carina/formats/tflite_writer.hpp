@@ -52,7 +52,7 @@ class writer {
         .link(model_slot::buffers, flat::write_list(out_, buffers_))
         .link(model_slot::description, write_description());
     if (source_.damaged()) return fail("the file is damaged: it refers to data outside itself");
-    if (!outcome_) return outcome_;
+    if (!has_room()) return outcome_;
     out_.Finish(root.write(out_), identifier);
     return byte_vector{
         bytes{reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize()}};
@@ -94,6 +94,7 @@ class writer {
   /// Source tables can share what their copies do not, so the size has no bound but this check.
   bool has_room(std::int64_t added = 0) {
     constexpr std::int64_t limit = max_file_bytes;
+    static_assert(limit <= flat::max_copied_bytes);
     if (out_.GetSize() + added > limit)
       outcome_ = fail("the output would exceed the limit of ", limit, " bytes");
     return static_cast<bool>(outcome_);

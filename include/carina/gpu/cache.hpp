@@ -5,8 +5,6 @@
 #include <filesystem>
 #include <fstream>
 #include <functional>
-#include <random>
-#include <sstream>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -41,30 +39,34 @@ class cache_entry {
 
   /// The binary, or nothing.
   std::string read() const {
-    std::ifstream file{path_, std::ios::binary};
-    std::string checksum;
-    std::ostringstream rest;
-    if (!std::getline(file, checksum) || !(rest << file.rdbuf())) return {};
-    const std::string_view contents = rest.view();
-    if (checksum != digest(contents) || !contents.starts_with(key_)) return {};
+    std::error_code error;
+    const std::uintmax_t size = std::filesystem::file_size(path_, error);
+    if (error || size > max_bytes) return {};
+    std::string file(size, '\0');
+    std::ifstream{path_, std::ios::binary}.read(file.data(), std::ssize(file));
+    const std::string_view checksum = std::string_view{file}.substr(0, file.find('\n') + 1);
+    const std::string_view contents = std::string_view{file}.substr(checksum.size());
+    if (checksum != digest(contents) + '\n' || !contents.starts_with(key_)) return {};
     return std::string{contents.substr(key_.size())};
   }
 
-  /// Replaces the file whole, so that processes can share the folder.
+  /// Needs no temporary file that an interrupt could strand: the checksum exposes an unfinished
+  /// one, also to other processes that share the folder.
   void write(std::string_view binary) const {
     if (!enabled() || binary.empty()) return;
     std::error_code error;
     std::filesystem::create_directories(path_.parent_path(), error);
-    const std::string partial = path_.string() + '.' + std::to_string(std::random_device{}());
+    std::filesystem::remove(path_, error);
     const std::string contents = key_ + std::string{binary};
-    std::ofstream file{partial, std::ios::binary};
+    std::ofstream file{path_, std::ios::binary};
     file << digest(contents) << '\n' << contents;
     file.close();
-    if (file) std::filesystem::rename(partial, path_, error);
-    std::filesystem::remove(partial, error);
+    if (!file) std::filesystem::remove(path_, error);
   }
 
  private:
+  static constexpr std::uintmax_t max_bytes = std::uintmax_t{256} << 20;
+
   static std::string digest(std::string_view contents) {
     return std::to_string(std::hash<std::string_view>{}(contents));
   }

@@ -7,14 +7,10 @@
 
 #include "carina/core/status.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/limits.hpp"
 #include "carina/graph/shape_inference.hpp"
 
 namespace carina {
-
-/// A tensor's size in bytes, and its number of elements, fit an `int`.
-inline constexpr std::int64_t max_tensor_bytes = INT32_MAX;
-/// The largest stride, dilation, pooling window or block size.
-inline constexpr int max_step = 1 << 15;
 
 /// Names a tensor in a message.
 struct tensor_label {
@@ -139,6 +135,10 @@ constexpr status check_arity(const node& n) {
     return fail("has ", n.inputs.size(), " inputs, but takes at ", few ? "least " : "most ",
                 few ? info.min_inputs : info.max_inputs);
   }
+  if (const auto count = n.inputs.size() + n.outputs.size();
+      count > max_operands && !n.is<op::ethos_u>()) {
+    return fail("has ", count, " inputs and outputs; the limit is ", max_operands);
+  }
   for (int index = 0; index < n.inputs.count(); ++index) {
     if (n.inputs[index] == none && !may_omit_input(n, index)) return fail("lacks input ", index);
   }
@@ -261,17 +261,38 @@ class graph_checker {
   vector<bool> checked_;
 };
 
+/// For a graph whose structure is valid. The runs of a compiled model share their constants.
+constexpr std::int64_t constant_bytes_of(const graph& g) {
+  std::int64_t held = 0;
+  for (const tensor& t : g.tensors) held += std::ssize(t.data);
+  std::int64_t read = 0;
+  for (const node& n : g.nodes) {
+    for (const int input : n.inputs) {
+      if (input != none && !n.is<op::ethos_u>()) read += std::ssize(g.tensors[input].data);
+    }
+  }
+  return std::max(held, read);
+}
+
 }  // namespace detail
 
 /// Checks that indices are in range, operators have their operands and come in order, constants are
 /// whole, and sizes, scales and options make sense.
 constexpr status validate_structure(const model& m) {
   if (m.graphs.empty()) return fail("the model has no subgraphs");
+  model_counts counts{m.graphs.size()};
+  for (const graph& g : m.graphs) {
+    counts.operators += g.nodes.size();
+    counts.tensors += g.tensors.size();
+  }
+  if (status within = counts.check(); !within) return within;
+  std::int64_t constant_bytes = 0;
   for (int index = 0; index < m.graphs.count(); ++index) {
     const status sound = detail::graph_checker{m.graphs[index], m.graphs.count()}.run();
     if (!sound) return in_subgraph(index, sound);
+    constant_bytes += detail::constant_bytes_of(m.graphs[index]);
   }
-  return {};
+  return check_limit(constant_bytes, "bytes of constants, counting each use", max_constant_bytes);
 }
 
 /// Checks that a node's operands fit together, in a graph whose structure is valid.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -26,7 +27,7 @@ struct fold_constants {
   static constexpr std::int64_t max_growth_bytes = 1 << 16;
 
   static constexpr status run(graph& g) {
-    // However long the chains of constants are, memory stays in proportion to the model.
+    // However long the chains of constants are, time and memory stay in proportion to the model.
     std::int64_t budget = 16 * max_growth_bytes;
     for (const tensor& t : g.tensors) budget += 4 * std::ssize(t.data);
 
@@ -43,6 +44,9 @@ struct fold_constants {
   }
 
  private:
+  /// Work is charged to the budget of bytes at this rate.
+  static constexpr double steps_per_byte = 256;
+
   static constexpr bool fold(rewrite::editor& edit, const node& n, std::int64_t& budget) {
     graph& g = edit.g;
     std::int64_t read = 0;
@@ -56,10 +60,11 @@ struct fold_constants {
       g.tensors[n.outputs[0]].data = g.input_of(n).data;
       return true;
     }
-    if (written > read + max_growth_bytes || written > budget) return false;
+    const double cost = std::max(static_cast<double>(written), steps_of(g, n) / steps_per_byte);
+    if (written > read + max_growth_bytes || cost > static_cast<double>(budget)) return false;
+    budget -= static_cast<std::int64_t>(cost);
     result<reference::evaluation> done = reference::evaluate(g, n);
     if (!done) return false;
-    budget -= written;
     for (int i = 0; i < n.outputs.count(); ++i) {
       g.tensors[n.outputs[i]].data = g.pool.keep(std::move(done->outputs[i]));
     }

@@ -64,6 +64,18 @@ TEST_CASE("kernels are cached, and a damaged or stale cache is rebuilt") {
   d.cache_folder.clear();
 }
 
+TEST_CASE("a model's names do not reach the kernels' source") {
+  const auto source_with = [](std::string_view name) {
+    builder b;
+    const int x = b.input({.name = name, .type = element_type::float32, .shape = {1, 4}});
+    const int weights = b.floats({1, 4}, {1, 2, 3, 4});
+    b.output(b.apply<op::fully_connected>({x, weights}, {}, {.name = name}));
+    const plan made = plan_of(*b.finish(), options_for(device().info.capabilities));
+    return made.prelude + made.launches.at(0).source;
+  };
+  CHECK_EQ(source_with("*/\n#error $"), source_with("plain"));
+}
+
 TEST_CASE("mistakes are reported") {
   plan broken = dot_product();
   CHECK_CONTAINS(why((*device().load(broken))->set_input(0, row_bytes.first(3))), "takes 16 bytes");

@@ -176,6 +176,9 @@ inline result<verification> verify(const model& original, const model& compiled,
   for (const node& n : original.main().nodes) {
     if (n.is<op::ethos_u>()) return fail("the original model is itself a compiled one");
   }
+  for (const model* each : {&original, &compiled}) {
+    if (status within = check_runnable(*each); !within) return within;
+  }
   const graph& a = original.main();
   const graph& b = compiled.main();
   if (status same = detail::check_interface(a, b, "input", &graph::inputs); !same) return same;
