@@ -15,6 +15,15 @@ add_compile_options(${CARINA_WARNINGS})
 # -O3 takes far longer over these large translation units.
 add_compile_options($<$<CONFIG:Release>:-O2>)
 
+if(CARINA_SANITIZE OR CARINA_FUZZ)
+  set(CARINA_SANITIZERS -fsanitize=address,undefined)
+  # Optimising instrumented code is slow, and repays itself only in the engine.
+  add_compile_options(${CARINA_SANITIZERS} -O0 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
+  add_link_options(${CARINA_SANITIZERS})
+  # tools/fuzz chooses at run time whether a finding is fatal.
+  add_compile_options($<IF:$<BOOL:${CARINA_FUZZ}>,-fsanitize=fuzzer-no-link,-fno-sanitize-recover=all>)
+endif()
+
 find_program(CARINA_CCACHE ccache)
 if(CARINA_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # The base directory lets several checkouts share their objects.

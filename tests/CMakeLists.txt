@@ -51,6 +51,7 @@ add_subdirectory(constant_evaluation)
 add_subdirectory(firmware)
 add_subdirectory(gpu/device)
 add_subdirectory(random)
+add_subdirectory(fuzz)
 
 # Vela's callers read its outputs with Python, so this test does too.
 find_program(CARINA_PYTHON python3 HINTS /usr/bin)

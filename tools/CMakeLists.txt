@@ -3,6 +3,9 @@ file(GLOB engine_sources CONFIGURE_DEPENDS engine/*.cpp)
 add_library(carina_engine STATIC ${engine_sources})
 target_include_directories(carina_engine PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(carina_engine PUBLIC carina::carina)
+if(CARINA_SANITIZERS)
+  target_compile_options(carina_engine PRIVATE -O1)
+endif()
 
 find_path(CARINA_FLATBUFFERS_DIR flatbuffers/flatbuffers.h REQUIRED)
 find_path(CARINA_CLI11_DIR CLI/App.hpp REQUIRED)
@@ -37,7 +40,7 @@ endif()
 # Loading shared libraries takes as long as compiling a small model.
 include(CheckLinkerFlag)
 check_linker_flag(CXX -static CARINA_LINK_STATICALLY)
-if(CARINA_LINK_STATICALLY AND driver_libraries MATCHES "^([^;]*\\.a;?)+$")
+if(CARINA_LINK_STATICALLY AND NOT CARINA_SANITIZERS AND driver_libraries MATCHES "^([^;]*\\.a;?)+$")
   target_link_options(carina PRIVATE -static)
 endif()
 

@@ -7,6 +7,7 @@ build_packages=(g++ cmake ninja-build libboost-dev libflatbuffers-dev libcli11-d
                 libminizip-dev zlib1g-dev nlohmann-json3-dev doctest-dev)
 # Without these, only the GPU commands are left out.
 gpu_packages=(opencl-clhpp-headers ocl-icd-opencl-dev libepoxy-dev libgles2)
+sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)  # The last names functions in a report.
 
 # Where packages are unpacked for a user who cannot install them.
 unpacked=$PWD/.deps
@@ -81,14 +82,17 @@ parallel_jobs() {
   echo $((room < 1 ? 1 : room < cores ? room : cores))
 }
 
-# Builds the target $1 in build/, configured with the remaining arguments.
-build() {
+# Builds the targets in $2 in the folder $1, configured with the remaining arguments.
+build_in() {
   need "${build_packages[@]}"
-  [[ $1 != all ]] || need "${gpu_packages[@]}"
-  local generator=(-G Ninja)
-  [[ ! -f build/CMakeCache.txt ]] || generator=()
-  cmake -S . -B build --log-level=WARNING "${generator[@]}" "${@:2}"
-  cmake --build build --parallel "$(parallel_jobs)" --target "$1"
+  [[ $2 != all ]] || need "${gpu_packages[@]}"
+  local generator=(-G Ninja) wanted
+  [[ ! -f $1/CMakeCache.txt ]] || generator=()
+  read -ra wanted <<<"$2"
+  cmake -S . -B "$1" --log-level=WARNING "${generator[@]}" "${@:3}"
+  cmake --build "$1" --parallel "$(parallel_jobs)" --target "${wanted[@]}"
 }
+
+build() { build_in build "$@"; }
 
 use_unpacked

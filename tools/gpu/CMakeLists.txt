@@ -20,6 +20,8 @@ target_link_libraries(carina-gpu PRIVATE carina_gpu_commands)
 install(TARGETS carina-gpu)
 # These spend their time in drivers, so optimising them would only slow the build.
 set_source_files_properties(main.cpp commands.cpp back_ends.cpp PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(planning.cpp PROPERTIES COMPILE_OPTIONS -O1)
+if(NOT CARINA_SANITIZERS)
+  set_source_files_properties(planning.cpp PROPERTIES COMPILE_OPTIONS -O1)
+endif()
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/benchmarks/gpu benchmarks)
