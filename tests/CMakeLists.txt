@@ -8,6 +8,9 @@ target_include_directories(carina_test_support SYSTEM PUBLIC ${CARINA_DOCTEST_DI
 target_link_libraries(carina_test_support PUBLIC carina::constant_evaluation)
 # Tests spend far longer compiling than running.
 target_compile_options(carina_test_support PUBLIC -O0)
+if(CARINA_SANITIZERS)
+  target_compile_definitions(carina_test_support PUBLIC CARINA_SANITIZED)
+endif()
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
   CARINA_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   CARINA_BINARY_DIR="${PROJECT_BINARY_DIR}"
@@ -36,7 +39,9 @@ find_program(compiler_GNU NAMES g++-12 g++)
 find_program(compiler_Clang NAMES clang++-19)
 set(compiler_${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER})
 foreach(family GNU Clang)
-  if(compiler_${family})
+  if(CARINA_SANITIZERS)
+    # Sanitizers see nothing of what happens inside a compiler.
+  elseif(compiler_${family})
     list(APPEND compiler_families ${family})
   else()
     add_test(NAME tests_on_${family} COMMAND false)

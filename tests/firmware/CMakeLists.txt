@@ -38,6 +38,10 @@ foreach(family IN LISTS compiler_families)
             -P ${CMAKE_CURRENT_SOURCE_DIR}/expect_errors.cmake)
 endforeach()
 
+if(CARINA_SANITIZERS)
+  return()  # The rest are projects of their own.
+endif()
+
 list(JOIN CARINA_${CMAKE_CXX_COMPILER_ID}_CONSTEXPR_FLAGS " " constexpr_flags)
 function(add_script_tests script)
   foreach(case IN LISTS ARGN)

@@ -16,6 +16,30 @@ namespace {
 
 using enum element_type;
 
+int extreme_size(test::dice& d) {
+  if (d.one_in(2)) return d.between(0, 5);
+  const int power = 1 << d.between(2, 30);
+  return power + d.between(-1, 1);
+}
+
+/// There is no writer of TOSA, so this finds the shapes in the file and changes a size in them.
+byte_vector with_another_size(bytes file, const graph& g, test::dice d) {
+  const shape& chosen = g.tensors[d.between(0, g.tensors.size() - 1)].shape;
+  const int before = chosen.from_back(d.between(0, chosen.rank()));
+  const int after = extreme_size(d);
+  byte_vector changed{file};
+  for (const tensor& t : g.tensors) {
+    byte_vector stored;
+    append_integer(stored, t.shape.rank());
+    for (const int size : t.shape) append_integer(stored, size);
+    char* const list = std::ranges::search(changed, stored).begin();
+    for (int axis = 0; list != changed.end() && axis < t.shape.rank(); ++axis) {
+      if (t.shape[axis] == before && !t.constant()) store(list + 4 * (axis + 1), after);
+    }
+  }
+  return changed;
+}
+
 class vandal : test::dice {
  public:
   vandal(graph& g, std::uint64_t seed) : dice{seed}, g_{g} {}
@@ -56,7 +80,7 @@ class vandal : test::dice {
   tensor& any_tensor() { return g_.tensors[any_index()]; }
   node& any_node() { return g_.nodes[between(0, g_.nodes.size() - 1)]; }
 
-  int any_size() { return one_in(2) ? between(0, 5) : (1 << between(2, 30)) + between(-1, 1); }
+  int any_size() { return extreme_size(*this); }
   std::int64_t any_integer() {
     if (one_in(8)) return pick<std::int64_t>({INT32_MIN, INT32_MAX, INT64_MIN, INT64_MAX});
     return one_in(4) ? -any_size() : any_size();
@@ -217,6 +241,12 @@ byte_vector edited(bytes file, std::uint64_t seed) {
   const result<model> original = engine::read(file);
   if (!original || original->main().nodes.empty() || original->main().tensors.empty()) return {};
   for (std::uint64_t attempt = 0; attempt < attempts; ++attempt) {
+    if (original->source.empty()) {
+      byte_vector changed =
+          with_another_size(file, original->main(), test::dice{seed * attempts + attempt});
+      if (engine::read(changed)) return changed;
+      continue;
+    }
     model copy = *original;
     vandal edits{copy.main(), seed * attempts + attempt};
     edits.edit();

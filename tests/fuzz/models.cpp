@@ -3,6 +3,7 @@
 
 #include "carina/npu/isa/disassemble.hpp"
 #include "carina/npu/timing/model_profile.hpp"
+#include "driver/io.hpp"
 #include "engine/compiler.hpp"
 #include "engine/formats.hpp"
 #include "engine/verify.hpp"
@@ -68,6 +69,15 @@ bool examine(const model& compiled) {
   return listed;
 }
 
+/// The writer may refuse a model, but the reader must take whatever it writes.
+result<driver::model_file> write_and_read(const model& m) {
+  result<byte_vector> file = engine::write(m);
+  if (!file) return file.error();
+  result<model> loaded = engine::read(*file);
+  require(!!loaded, "a file that was just written is refused: ", loaded.error().why);
+  return driver::model_file{*std::move(file), *std::move(loaded)};
+}
+
 void compile_and_verify(const model& source, std::size_t choices) {
   const auto choose = [&choices](int count) {
     return static_cast<int>(std::exchange(choices, choices / count) % count);
@@ -79,12 +89,9 @@ void compile_and_verify(const model& source, std::size_t choices) {
                       {.optimise = choose(3) == 0 ? goal::size : goal::performance,
                        .sram_limit_bytes = choose(8) == 0 ? 4096 : 0});
   if (!compiled) return;
-  const result<byte_vector> file = engine::write(compiled->model);
-  if (!file) return;
-  const result<model> loaded = engine::read(*file);
-  require(!!loaded, "the compiled file is refused: ", loaded.error().why);
-  if (!is_small(source) || !is_small(*loaded)) return;
-  const auto seen = engine::verify(source, *loaded, {.seed = choices, .inferences = 2});
+  const result<driver::model_file> file = write_and_read(compiled->model);
+  if (!file || !is_small(source) || !is_small(file->model)) return;
+  const auto seen = engine::verify(source, file->model, {.seed = choices, .inferences = 2});
   // Extreme weights can overflow an accumulator, which only the data shows.
   require(!seen || seen->passed() || seen->found(npu::sim::hazard::unconfirmed), "on ",
           target.accelerator.name, ", ", *seen);
@@ -100,10 +107,7 @@ void plan_for_gpu(graph g, std::size_t choices) {
 bool read_and_use(bytes input, std::size_t one_in) {
   const result<model> loaded = engine::read(input);
   if (!loaded) return false;
-  if (const result<byte_vector> file = engine::write(*loaded)) {
-    const result<model> again = engine::read(*file);
-    require(!!again, "the model is refused once written: ", again.error().why);
-  }
+  if (!loaded->source.empty()) static_cast<void>(write_and_read(*loaded));
   const std::size_t choices = hash_of(input);
   if (choices % one_in != 0 || examine(*loaded)) return true;
   compile_and_verify(*loaded, choices / one_in);

@@ -20,7 +20,7 @@ bool tosa(bytes input);
 /// A file of either format, which always goes on.
 bool models(bytes input);
 
-/// A .tflite file that is still well formed after a few edits to its graph, or else nothing.
+/// A model file that is still well formed after a few edits to its graph, or else nothing.
 byte_vector edited(bytes file, std::uint64_t seed);
 
 /// The sizes of the arena and of the driver's payload (two bytes each, in units of 16 and 4), the

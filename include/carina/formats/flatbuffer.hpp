@@ -171,6 +171,11 @@ class table {
     return stored.empty() || file_->afford(stored.size() * cost_each) ? stored : array<T>{};
   }
 
+  constexpr std::string_view charged_string(int slot) const {
+    const std::string_view stored = string(slot);
+    return stored.empty() || file_->afford(std::ssize(stored)) ? stored : std::string_view{};
+  }
+
   constexpr table child(int slot) const {
     return has(slot) ? table{*file_, target_of(slot)} : table{};
   }

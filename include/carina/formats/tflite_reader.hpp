@@ -63,41 +63,26 @@ struct options_reader {
 class reader {
  public:
   constexpr reader(bytes contents, std::span<const operator_definition> added)
-      : file_{contents},
-        source_{contents},
-        added_{added},
-        budget_{2 * std::ssize(contents) + (1 << 22)} {}
+      : file_{contents}, source_{contents}, added_{added} {}
 
   constexpr result<model> read() {
     model loaded{.source = source_};
     const status outcome = read_model(loaded);
     // Damage comes first, since it makes nonsense of everything read after it.
-    if (file_.damaged()) {
-      return fail("the file is truncated or damaged: it refers to data outside its ",
-                  source_.size(), " bytes");
-    }
-    if (budget_ < 0) return fail("the file is damaged: it describes far more than it can hold");
+    if (status sound = file_.soundness(); !sound) return sound;
     if (!outcome) return outcome;
     if (status valid = validate(loaded); !valid) return valid;
     return loaded;
   }
 
  private:
-  /// Tables may share their vectors, so a small file can describe an enormous model. The budget
-  /// keeps time and memory proportional to the size of the file.
-  template <class T>
-  constexpr flat::array<T> charged(flat::array<T> stored, std::int64_t cost_each) {
-    if (budget_ >= 0) budget_ -= stored.size() * cost_each;
-    return budget_ < 0 ? flat::array<T>{} : stored;
-  }
-
-  constexpr flat::array<flat::table> entries(const flat::table& owner, int slot) {
-    return charged(owner.list<flat::table>(slot), 16);
+  static constexpr flat::array<flat::table> entries(const flat::table& owner, int slot) {
+    return owner.charged_list<flat::table>(slot);
   }
 
   template <class T>
-  constexpr vector<T> values(const flat::table& owner, int slot) {
-    const flat::array<T> stored = charged(owner.list<T>(slot), sizeof(T));
+  static constexpr vector<T> values(const flat::table& owner, int slot) {
+    const flat::array<T> stored = owner.charged_list<T>(slot);
     vector<T> copy(stored.size());
     const char* from = stored.contents().data();
     for (T& value : copy) {
@@ -105,11 +90,6 @@ class reader {
       from += sizeof(T);
     }
     return copy;
-  }
-
-  constexpr std::string_view name(const flat::table& owner, int slot) {
-    const bytes characters = charged(owner.list<char>(slot), 1).contents();
-    return {characters.data(), characters.size()};
   }
 
   static constexpr status check_counts(const flat::table& root) {
@@ -169,7 +149,7 @@ class reader {
   }
 
   constexpr status read_tensor(const flat::table& stored, tensor& t) {
-    t.name = name(stored, tensor_slot::name);
+    t.name = stored.charged_string(tensor_slot::name);
     t.type = stored.scalar<element_type>(tensor_slot::type);
     t.variable = stored.scalar<bool>(tensor_slot::variable);
 
@@ -197,7 +177,7 @@ class reader {
     return read_quantisation(parameters, t);
   }
 
-  constexpr status read_quantisation(const flat::table& stored, tensor& t) {
+  static constexpr status read_quantisation(const flat::table& stored, tensor& t) {
     quantisation& q = t.quantisation;
     q.scales = values<float>(stored, quantisation_slot::scales);
     if (!q.present()) return {};
@@ -241,7 +221,7 @@ class reader {
   constexpr void identify(const flat::table& stored, node& n) {
     const int code = builtin_code_of(stored);
     if (code == custom_code) {
-      const std::string_view custom = name(stored, code_slot::custom_name);
+      const std::string_view custom = stored.charged_string(code_slot::custom_name);
       if (custom == op::ethos_u::info.name) {
         n.kind = kind_of<op::ethos_u>;
       } else {
@@ -255,9 +235,9 @@ class reader {
     }
   }
 
-  constexpr status check_signatures(const flat::table& root, const model& loaded) {
+  static constexpr status check_signatures(const flat::table& root, const model& loaded) {
     for (const flat::table signature : entries(root, model_slot::signatures)) {
-      const std::string_view key = name(signature, signature_slot::key);
+      const std::string_view key = signature.charged_string(signature_slot::key);
       const auto subgraph = signature.scalar<std::uint32_t>(signature_slot::subgraph);
       if (subgraph >= loaded.graphs.size()) {
         return fail("signature '", key, "' names subgraph ", subgraph, ", which does not exist");
@@ -276,10 +256,10 @@ class reader {
   constexpr status read_metadata(const flat::table& root, model& loaded) {
     bytes plan;
     for (const flat::table entry : entries(root, model_slot::metadata)) {
-      const std::string_view key = name(entry, metadata_slot::name);
+      const std::string_view key = entry.charged_string(metadata_slot::name);
       const result<bytes> data = buffer(entry.scalar<std::uint32_t>(metadata_slot::buffer));
       if (!data) return fail("metadata '", key, "' ", data.error().why);
-      budget_ -= std::ssize(*data);
+      file_.afford(std::ssize(*data));
       if (key == offline_plan_name) plan = *data;
     }
     if (plan.empty()) return {};
@@ -310,7 +290,6 @@ class reader {
   flat::file file_;
   bytes source_;
   std::span<const operator_definition> added_;
-  std::int64_t budget_;
   flat::array<flat::table> codes_;
   flat::array<flat::table> buffers_;
 };

@@ -127,6 +127,9 @@ constexpr status translate(flat::file& file, block& source) {
     if (t.require(each.outputs.size() == 1 || form.translate == nullptr, "it has several outputs"))
       translate(t, form);
     if (!t.outcome) return fail(form.name, " that writes '", t.out().name, "': ", t.outcome.why);
+    if (source.g.nodes.size() > max_operators) {
+      return fail("the model has more than the limit of ", max_operators, " operators");
+    }
   }
   return {};
 }

@@ -10,6 +10,7 @@ target_link_libraries(gpu_device_test PRIVATE carina_gpu_commands carina_test_su
 
 function(add_runtime name found environment)
   add_test(NAME gpu_on_${name} COMMAND ${ARGN})
+  list(APPEND environment ASAN_OPTIONS=detect_leaks=0)  # The runtimes leak.
   set_tests_properties(gpu_on_${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 900)
   if(NOT found)
     set_tests_properties(gpu_on_${name} PROPERTIES DISABLED TRUE)
@@ -28,6 +29,9 @@ add_runtime(llvmpipe ${CARINA_MESA} "CARINA_TEST_API=gles;CARINA_TEST_DEVICE=llv
 add_runtime(llvmpipe_models ${CARINA_MESA} "CARINA_TEST_API=gles;CARINA_TEST_DEVICE=llvmpipe"
             ${program} "--test-case=whole models*")
 set_tests_properties(gpu_on_llvmpipe_models PROPERTIES SKIP_RETURN_CODE 77)
+if(CARINA_SANITIZERS)
+  return()  # The other two run the same code on the host.
+endif()
 # The only one here with f16 arithmetic and an integer dot product.
 add_runtime(intel ${CARINA_INTEL_OPENCL} "OCL_ICD_VENDORS=${CARINA_INTEL_OPENCL}" ${kernels})
 # It exits with 0 whatever it finds, and lacks some of the intrinsics that its optimiser emits.

@@ -70,7 +70,8 @@ class block {
     }
     const flat::table stored = first(first(root, file_slot::regions), region_slot::blocks);
     if (!stored) return fail("the file has no graph");
-    status outcome = read_tensors(stored);
+    status outcome = check_counts(stored);
+    if (outcome) outcome = read_tensors(stored);
     if (outcome) outcome = find(stored, block_slot::inputs, g.inputs);
     if (outcome) outcome = find(stored, block_slot::outputs, g.outputs);
     if (outcome) outcome = read_operations(stored);
@@ -83,14 +84,20 @@ class block {
     return all.empty() ? flat::table{} : all[0];
   }
 
-  constexpr std::string_view name_of(const flat::table& stored) {
-    const std::string_view name = stored.string(tensor_slot::name);
-    return file_.afford(std::ssize(name)) ? name : std::string_view{};
+  /// A constant takes an operator here but none in the graph, so those are counted later.
+  static constexpr status check_counts(const flat::table& stored) {
+    const auto count = [&stored](int slot) -> std::int64_t {
+      return stored.list<flat::table>(slot).size();
+    };
+    status within =
+        check_limit(count(block_slot::tensors) + count(block_slot::shapes), "tensors", max_tensors);
+    if (!within) return within;
+    return check_limit(count(block_slot::operators), "operators and constants", max_tensors);
   }
 
   constexpr status read_tensors(const flat::table& stored) {
     for (const flat::table entry : stored.charged_list<flat::table>(block_slot::tensors)) {
-      tensor& t = g.tensors.push_back({.name = name_of(entry)});
+      tensor& t = g.tensors.push_back({.name = entry.charged_string(tensor_slot::name)});
       if (const status outcome = read_tensor(entry, t); !outcome) {
         return fail("tensor '", t.name, "' ", outcome.why);
       }
@@ -99,7 +106,7 @@ class block {
       const bytes data = entry.list<char>(shape_slot::data).contents();
       const auto rank =
           std::min<std::size_t>(entry.scalar<std::uint32_t>(shape_slot::rank), data.size() / 8);
-      g.add({.name = name_of(entry),
+      g.add({.name = entry.charged_string(tensor_slot::name),
              .type = element_type::int64,
              .shape = {static_cast<int>(rank)},
              .data = data.first(8 * rank)});
