@@ -131,7 +131,7 @@ TEST_CASE_FIXTURE(workplace, "a model past a limit is refused") {
 
 TEST_CASE_FIXTURE(workplace, "a small file that asks for years of work is not run") {
   builder b;
-  const int x = b.input({.shape = {1, 30000, 30000, 1}, .quantisation = per_tensor(0.5F)});
+  const int x = b.input({.shape = {1, 16000, 16000, 1}, .quantisation = per_tensor(0.5F)});
   b.output(b.apply<op::max_pool_2d>({x}, {.padding = padding::same, .window = {9000, 9000}}));
   save_model("bad.tflite", b);
   REQUIRE_EQ(shell(capped + "bad.tflite --output-dir compiled").status, 0);

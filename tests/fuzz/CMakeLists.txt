@@ -6,6 +6,7 @@ endif()
 add_library(fuzz_targets STATIC caches.cpp edits.cpp models.cpp seeds.cpp weight_stream.cpp)
 # The engine comes first, so that its optimised copies of inline functions are the ones linked.
 target_link_libraries(fuzz_targets PUBLIC carina_engine carina_gpu_commands random_generator)
+set_property(SOURCE seeds.cpp PROPERTY COMPILE_DEFINITIONS CARINA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(fuzz_targets PRIVATE $<IF:$<BOOL:${CARINA_FUZZ}>,-O1,-O0>)
 
 add_executable(fuzz_replay replay.cpp)

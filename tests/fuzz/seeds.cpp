@@ -14,6 +14,7 @@
 #include "gpu/npy.hpp"
 #include "random/draft.hpp"
 #include "random/random_model.hpp"
+#include "reference/recorded_cases.hpp"
 
 namespace carina::fuzz {
 namespace {
@@ -51,6 +52,23 @@ inputs tflite_seeds(int count) {
   inputs files = from_compiled_models(
       count / 8, [](const compiled_model& compiled) { return *engine::write(compiled.model); });
   for (byte_vector& file : small_models(count)) files.push_back(std::move(file));
+  return files;
+}
+
+inputs tosa_seeds(int count) {
+  const byte_vector recording =
+      *driver::read_file(CARINA_SOURCE_DIR "/tests/reference/recorded_tosa.bin", INT32_MAX);
+  inputs files;
+  const std::vector<test::recorded_case> cases = test::parse_cases(recording);
+  for (std::size_t at = 0; at < cases.size(); at += cases.size() / count + 1) {
+    if (cases[at].refusal.empty()) files.emplace_back(cases[at].file);
+  }
+  return files;
+}
+
+inputs model_seeds(int count) {
+  inputs files = small_models(count);
+  for (byte_vector& file : tosa_seeds(count / 2)) files.push_back(std::move(file));
   return files;
 }
 
@@ -119,7 +137,8 @@ arena_cache_size = 65536
 
 const std::vector<target>& targets() {
   static const std::vector<target> all{{"tflite", tflite, tflite_seeds},
-                                       {"models", models, small_models},
+                                       {"tosa", tosa, tosa_seeds},
+                                       {"models", models, model_seeds},
                                        {"command_stream", command_stream, command_seeds},
                                        {"weight_stream", weight_stream, weight_seeds},
                                        {"caches", caches, cache_seeds}};

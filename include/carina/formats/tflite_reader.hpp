@@ -218,7 +218,7 @@ class reader {
     return {};
   }
 
-  constexpr void identify(const flat::table& stored, node& n) {
+  static constexpr void identify(const flat::table& stored, node& n) {
     const int code = builtin_code_of(stored);
     if (code == custom_code) {
       const std::string_view custom = stored.charged_string(code_slot::custom_name);
