@@ -139,6 +139,17 @@ TEST_CASE_FIXTURE(workplace, "a small file that asks for years of work is not ru
   if (has_gpu_commands) check_refusal(*this, "run bad.tflite --time", "steps of arithmetic");
 }
 
+TEST_CASE_FIXTURE(workplace, "a small file that asks for too many NPU operations is not compiled") {
+  builder b;
+  int x = b.input({.shape = {30000, 4, 4, 1}, .quantisation = per_tensor(0.5F)});
+  for (int layer = 0; layer < 100; ++layer) {
+    x = b.apply<op::max_pool_2d>({x}, {.padding = padding::same, .window = {3, 3}});
+  }
+  b.output(x);
+  save_model("bad.tflite", b);
+  check_refusal(*this, "bad.tflite", "250000 NPU operations");
+}
+
 TEST_CASE_FIXTURE(workplace, "running out of memory is an error" * doctest::skip(sanitized)) {
   save_model("bad.tflite", two_layers({1, 8192, 8192, 2}));
   REQUIRE_EQ(carina("bad.tflite").status, 0);

@@ -50,6 +50,10 @@ struct lower {
     c.versions.clear();
     const npu::program& p =
         c.versions.push_back({npu::lower(c.graph, c.target.accelerator)}).program;
+    if (p.primitives.size() > npu::most_primitives) {
+      return fail("the model needs more than the limit of ", npu::most_primitives,
+                  " NPU operations");
+    }
     if (c.graph.cpu_fallback || p.cpu_nodes.empty()) return {};
     const npu::cpu_node& first = p.cpu_nodes.front();
     status refusal = reference::failure_of(c.graph, c.graph.nodes[first.node], first.reason);

@@ -28,6 +28,20 @@ constexpr verdict wrong_shape(int output, const shape& declared, const shape& ac
   return {text::of("output ", output, " is ", declared, ", but its inputs give ", actual)};
 }
 
+constexpr verdict fill_in(graph& g, const node& n, const vector<shape>& actual) {
+  for (int i = 0; i < actual.count(); ++i) {
+    tensor& output = g.tensors[n.outputs[i]];
+    if (output.shape == actual[i]) continue;
+    if (!stands_for(output.shape, actual[i]) || output.variable ||
+        output.quantisation.per_channel() ||
+        !check_shape({.type = output.type, .shape = actual[i]})) {
+      return wrong_shape(i, output.shape, actual[i]);
+    }
+    output.shape = actual[i];
+  }
+  return {};
+}
+
 }  // namespace detail
 
 /// Checks the types and shapes of a node's operands, and such values as are constant.
@@ -44,16 +58,15 @@ constexpr verdict check(const graph& g, const node& n) {
 /// Like `check`, but first fills in the sizes of outputs that the converter left open.
 constexpr verdict settle_shapes(graph& g, const node& n) {
   detail::inspection c = detail::inspect(g, n);
-  for (int i = 0; c.outcome && i < c.shapes.count(); ++i) {
-    tensor& output = g.tensors[n.outputs[i]];
-    if (output.shape == c.shapes[i]) continue;
-    if (!stands_for(output.shape, c.shapes[i]) || output.variable ||
-        output.quantisation.per_channel() ||
-        !check_shape({.type = output.type, .shape = c.shapes[i]})) {
-      return detail::wrong_shape(i, output.shape, c.shapes[i]);
-    }
-    output.shape = c.shapes[i];
-  }
+  // A node without a kernel is still held to the rule for its shape, which `validate` may not have
+  // reached.
+  const bool unchecked = c.outcome.unsupported && !check_operands(g, n);
+  if (!unchecked) return c.outcome ? detail::fill_in(g, n, c.shapes) : std::move(c.outcome);
+  detail::inspection by_rule{{g, n}};
+  if (!by_rule.yields_inferred()) return std::move(by_rule.outcome);
+  if (verdict filled = detail::fill_in(g, n, by_rule.shapes); !filled) return filled;
+  const status sound = check_operands(g, n);
+  if (!sound && !has_open_shape(g, n)) return {text::of("it ", sound.why)};
   return std::move(c.outcome);
 }
 

@@ -15,6 +15,9 @@
 
 namespace carina::npu {
 
+/// More would hardly fit in a command stream, and would take gigabytes to schedule.
+inline constexpr int most_primitives = 250'000;
+
 /// The constraints that every operator has.
 inline constexpr constraint general_constraints[] = {
     {"Tensors are stored densely, each in less than 1 GiB.",
@@ -99,13 +102,15 @@ constexpr cpu_node try_lowering(context& c) {
 }  // namespace detail
 
 /// Turns each node into primitives or, if that fails, records why it stays on the CPU.
+/// It stops early once there are more than `most_primitives`.
 constexpr program lower(const graph& g, const accelerator& npu) {
   const connections links{g};
   program out;
   out.buffer_of.resize(g.tensors.size(), none);
   detail::give_buffers(g, g.inputs, out);
   detail::give_buffers(g, g.outputs, out);
-  for (int index = 0; index < g.nodes.count(); ++index) {
+  for (int index = 0; index < g.nodes.count() && out.primitives.size() <= most_primitives;
+       ++index) {
     detail::give_buffers(g, g.nodes[index].inputs, out);
     detail::give_buffers(g, g.nodes[index].outputs, out);
     const int buffers = out.buffers.count();

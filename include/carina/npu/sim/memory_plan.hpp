@@ -66,11 +66,13 @@ class memory_plan {
   }
 
  private:
+  /// The caller writes even an input that nothing reads.
+  static constexpr int before_start = -2;
   static constexpr std::int64_t shram_bytes = std::int64_t{64} * bank_bytes;
 
   void find_last_uses() {
     const int end = g_.nodes.count();
-    for (const int input : g_.inputs) last_use_[input] = 0;
+    for (const int input : g_.inputs) last_use_[input] = before_start;
     for (int index = 0; index < end; ++index) {
       const node& n = g_.nodes[index];
       for (const vector<int>* operands : {&n.inputs, &n.outputs}) {
