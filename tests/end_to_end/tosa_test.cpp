@@ -37,6 +37,31 @@ TEST_CASE("TOSA files are exact on a U55 or U65, and on a U85") {
   CHECK_GT(turn, 100);
 }
 
+TEST_CASE("an operator that a converter spells out becomes one layer again") {
+  int fused = 0;
+  for (const test::recorded_case& recorded : recorded_cases()) {
+    if (!recorded.name.starts_with("fused_")) continue;
+    CAPTURE(recorded.name);
+    const result<compiled_model> compiled =
+        engine::compile(*engine::read(recorded.file), {.accelerator = accelerator_table[0]});
+    REQUIRE_OK(compiled);
+    CHECK_EQ(compiled->layers.size(), 1);
+    ++fused;
+  }
+  CHECK_GT(fused, 10);
+}
+
+TEST_CASE("the bundled model costs the same from TOSA as from TFLite") {
+  const auto cost_from = [](const char* path) {
+    const std::vector<char> file = test::load_file(test::source_path(path));
+    const result<compiled_model> compiled =
+        engine::compile(*engine::read(file), {.accelerator = accelerator_table[0]});
+    REQUIRE_OK(compiled);
+    return std::vector{compiled->arena_bytes, compiled->cycles, compiled->constant_bytes};
+  };
+  CHECK(cost_from("examples/shapes/shapes.tosa") == cost_from("examples/shapes/shapes.tflite"));
+}
+
 TEST_CASE("what the NPU cannot run is refused by name, as TOSA has no CPU fallback") {
   int refused = 0;
   for (const test::recorded_case& recorded : recorded_cases()) {

@@ -69,14 +69,16 @@ constexpr void convolution(translation& t) {
   const shape filter = t.in(1).shape;
   if (!t.require(filter[3] == image[3], "filters of ", filter, " do not fit an input of ", image))
     return;
-  const int data = centred(t, 0, 3, image);
+
   // TOSA has no other way to write a fully connected layer.
   if (filter.elements(1, 3) == 1 && window == attributes{} &&
       (image.elements(1, 3) == 1 || !t.in(1).constant())) {
+    const shape rows{static_cast<int>(image.elements(0, 3)), image[3]};
     return emit_sums<op::fully_connected>(
-        t, {data, centred(t, 1, 4, {filter[0], filter[3]}), bias_of(t)}, {.keep_dims = true});
+        t, {centred(t, 0, 3, rows), centred(t, 1, 4, {filter[0], filter[3]}), bias_of(t)}, {});
   }
-  emit_sums<op::conv_2d>(t, {data, centred(t, 1, 4, filter), bias_of(t)}, window);
+  emit_sums<op::conv_2d>(t, {centred(t, 0, 3, image), centred(t, 1, 4, filter), bias_of(t)},
+                         window);
 }
 
 constexpr void depthwise_convolution(translation& t) {
