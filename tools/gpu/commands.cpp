@@ -9,6 +9,7 @@
 #include "carina/gpu/policy_header.hpp"
 #include "carina/gpu/tuner.hpp"
 #include "carina/graph/limits.hpp"
+#include "carina/graph/operands.hpp"
 #include "driver/io.hpp"
 #include "gpu/engine.hpp"
 #include "gpu/npy.hpp"
@@ -134,8 +135,7 @@ status write_outputs(const std::string& folder, const outputs& results) {
 std::vector<gpu::tuning_task> tasks_of(const graph& prepared, const gpu::plan_options& options) {
   std::vector<gpu::tuning_task> tasks;
   for (const node& n : prepared.nodes) {
-    if (!n.is<op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected>())
-      continue;
+    if (!has_filter(n)) continue;
     gpu::tuning_task task;
     task.make_plan = [alone = engine::isolate(prepared, n)](const gpu::plan_options& chosen) {
       return engine::plan_graph(alone, chosen);

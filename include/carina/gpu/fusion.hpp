@@ -4,8 +4,9 @@
 #include <vector>
 
 #include "carina/gpu/support.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/graph/connections.hpp"
-#include "carina/reference/parameters/axes.hpp"
+#include "carina/reference/parameters/slices.hpp"
 
 /// Which nodes share a kernel.
 namespace carina::gpu::detail {
@@ -23,8 +24,8 @@ inline int natural_columns(const graph& g, const node& n) {
   if (kind == generator::slice) return reference::resolve_slice(g, n)->axes.back().count;
   if (kind != generator::reduction) return g.output_of(n).shape.from_back(0);
   const shape& input = g.input_of(n).shape;
-  const int mask = reference::axis_mask(g.input_of(n, 1), input.rank());
-  return reference::has_bit(mask, input.rank() - 1) ? 1 : input.from_back(0);
+  const int mask = axis_mask(g.input_of(n, 1), input.rank());
+  return has_bit(mask, input.rank() - 1) ? 1 : input.from_back(0);
 }
 
 /// True for a PAD of an image's plane that only a convolution reads.

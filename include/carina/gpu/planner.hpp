@@ -13,6 +13,9 @@
 #include "carina/gpu/kernels/movement.hpp"
 #include "carina/gpu/kernels/prelude.hpp"
 #include "carina/gpu/kernels/reduction.hpp"
+#include "carina/graph/axes.hpp"
+#include "carina/graph/operands.hpp"
+#include "carina/reference/parameters/slices.hpp"
 
 namespace carina::gpu {
 namespace detail {
@@ -113,7 +116,7 @@ class planner {
 
   status add(const fused_group& group) {
     const node& n = *group.root;
-    const int data = n.inputs[main_operand(n)];
+    const int data = n.inputs[data_operand(n)];
     const generator kind = generator_of(g_, n);
     if (kind == generator::alias) {
       placed_[n.outputs[0]] = placed_[data] ? *placed_[data] : rows_of(data);
@@ -142,7 +145,7 @@ class planner {
 
   status add_weighted(const fused_group& group, destination out) {
     const node& n = *group.root;
-    int data = n.inputs[main_operand(n)];
+    int data = n.inputs[data_operand(n)];
     number type = halves() ? number::f16 : number::f32;
     if (!is_real(g_.tensors[data])) type = number::q8;
     if (n.is<op::fully_connected>()) {
@@ -179,7 +182,7 @@ class planner {
 
   void add_join(const node& n, const destination& out) {
     const shape& whole = g_.output_of(n).shape;
-    const int axis = reference::resolve_axis(n.attributes.axis, whole.rank());
+    const int axis = resolve_axis(n.attributes.axis, whole.rank());
     shape offsets = whole;
     for (int i = 0; i < whole.rank(); ++i) offsets[i] = 0;
     std::vector<route> routes;
@@ -193,11 +196,9 @@ class planner {
   }
 
   void add_split(const node& n) {
-    const int data = n.inputs[main_operand(n)];
+    const int data = n.inputs[data_operand(n)];
     const shape& whole = g_.tensors[data].shape;
-    const int axis = reference::resolve_axis(
-        n.is<op::unpack>() ? n.attributes.axis : g_.input_of(n, n.is<op::split>() ? 0 : 2).at(0),
-        whole.rank());
+    const int axis = parted_axis(g_, n);
     vector<reference::slice_axis> axes(whole.rank());
     for (const int output : n.outputs) {
       shape part = whole;

@@ -1,29 +1,25 @@
 #pragma once
 
 #include <algorithm>
-#include <numeric>
 #include <string_view>
 #include <utility>
 
 #include "carina/gpu/support.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/reference/evaluate.hpp"
+#include "carina/reference/responses.hpp"
 #include "carina/rewrite/standard_rewrites.hpp"
 
 namespace carina::gpu {
 
 namespace detail {
 
-/// Adds a lookup that gives `part` the scale of a concatenation's output, and returns its result.
-inline int add_rescaling(graph& g, vector<node>& nodes, int part, const tensor& whole) {
-  tensor every = g.tensors[part];
-  every.shape = {256};
-  byte_vector values(256);
-  std::iota(values.begin(), values.end(), static_cast<char>(range_of(every.type).min));
-  every.data = values;
+/// Adds a lookup that gives an input of a concatenation the output's scale, and returns its result.
+inline int add_rescaling(graph& g, vector<node>& nodes, const node& join, int operand) {
+  const int part = join.inputs[operand];
+  const tensor whole = g.output_of(join);
   tensor table{.type = whole.type, .shape = {256}, .quantisation = whole.quantisation};
-  const graph probe{.tensors = {every, table}};
-  const node join{.kind = kind_of<op::concatenation>, .inputs = {0}, .outputs = {1}};
-  table.data = g.pool.keep(std::move(reference::evaluate(probe, join)->outputs[0]));
+  table.data = g.pool.keep(*reference::joining_table(g, join, operand));
   const int scaled = g.add(
       {.type = whole.type, .shape = g.tensors[part].shape, .quantisation = whole.quantisation});
   nodes.push_back({kind_of<op::lookup>, {part, g.add(std::move(table))}, {scaled}});
@@ -34,13 +30,13 @@ inline int add_rescaling(graph& g, vector<node>& nodes, int part, const tensor& 
 inline void simplify_join(graph& g, vector<node>& nodes, node& n) {
   constexpr int most = writer::max_arguments - 1;
   const tensor whole = g.output_of(n);
-  const int axis = reference::resolve_axis(n.attributes.axis, whole.shape.rank());
-  for (int& input : n.inputs) {
-    const tensor& part = g.tensors[input];
+  const int axis = resolve_axis(n.attributes.axis, whole.shape.rank());
+  for (int i = 0; i < n.inputs.count(); ++i) {
+    const tensor& part = g.input_of(n, i);
     if (n.is<op::concatenation>() && reference::is_quantised(part) &&
         reference::is_quantised(whole) &&
         (part.scale() != whole.scale() || part.zero_point() != whole.zero_point())) {
-      input = add_rescaling(g, nodes, input, whole);
+      n.inputs[i] = add_rescaling(g, nodes, n, i);
     }
   }
   while (n.inputs.count() > most) {

@@ -4,6 +4,7 @@
 
 #include "carina/core/status.hpp"
 #include "carina/gpu/kernels/pointwise.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/reference/parameters/weighted.hpp"
 
 /// Which nodes have kernels.
@@ -32,7 +33,7 @@ inline generator generator_of(const graph& g, const node& n) {
   using enum generator;
   if (n.info().family == family::reshape) return alias;
   if (has_stage(g, n)) return pointwise;
-  if (n.is<op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected>()) {
+  if (has_filter(n)) {
     return weighted;
   }
   if (n.is<op::average_pool_2d, op::max_pool_2d>()) return pool;
@@ -47,13 +48,8 @@ inline generator generator_of(const graph& g, const node& n) {
   return moves ? rearrangement : absent;
 }
 
-/// The operand that holds a node's data. Joins and pointwise operators may have more.
-inline int main_operand(const node& n) {
-  return n.is<op::split>() ? 1 : reference::data_operand(n);
-}
-
 inline bool is_data(generator kind, const node& n, int operand) {
-  return operand == main_operand(n) || kind == generator::join ||
+  return operand == data_operand(n) || kind == generator::join ||
          (kind == generator::pointwise && !n.is<op::lookup>());
 }
 
@@ -90,7 +86,7 @@ inline status check_node(const graph& g, const node& n) {
   const generator kind = generator_of(g, n);
   if (kind == generator::absent) return fail("there is no GPU kernel for it");
   if (status usable = check_operands(g, n, kind); !usable) return usable;
-  const tensor& input = g.input_of(n, main_operand(n));
+  const tensor& input = g.input_of(n, data_operand(n));
   if (n.is<op::conv_2d>() && g.input_of(n, 1).shape[3] != input.shape[3]) {
     return fail("there is no GPU kernel for grouped convolutions");
   }

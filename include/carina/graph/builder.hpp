@@ -9,6 +9,7 @@
 
 #include "carina/core/status.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/graph/shape_inference.hpp"
 #include "carina/graph/validation.hpp"
 
@@ -151,7 +152,7 @@ class builder {
   }
 
   constexpr tensor output_tensor(const node& n, int index, const output_spec& out) {
-    const int data = data_input_of(n);
+    const int data = data_operand(n);
     tensor source;
     if (n.has_input(data)) source = graph_.input_of(n, data);
     tensor made{.name = out.name, .type = out.type.value_or(output_type(n, source.type))};

@@ -6,6 +6,7 @@
 
 #include "carina/core/status.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 
 // How large a model may be. docs/robustness.md states these to users.
 namespace carina {
@@ -62,7 +63,7 @@ constexpr double steps_of(const graph& g, const node& n) {
   };
 
   double products = 0;
-  if (n.is<op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected>()) {
+  if (has_filter(n)) {
     products = rows(written, g.output_of(n).shape) * elements(n.inputs[1]);
   } else if (n.is<op::average_pool_2d, op::max_pool_2d>()) {
     products = written * std::min(n.attributes.window.h, in(0).from_back(2)) *

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "carina/core/status.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/graph/graph.hpp"
 
 namespace carina::detail {
@@ -45,8 +46,8 @@ class shape_algebra {
   }
 
   constexpr int axis(std::int64_t given, int rank) {
-    if (!require(given >= -rank && given < rank, "has no axis ", given, " among ", rank)) return 0;
-    return static_cast<int>(given < 0 ? given + rank : given);
+    const int resolved = resolve_axis(given, rank);
+    return require(resolved != none, "has no axis ", given, " among ", rank) ? resolved : 0;
   }
 
   constexpr int dimension(std::int64_t size) {

@@ -6,7 +6,9 @@
 
 #include "carina/core/integer.hpp"
 #include "carina/core/status.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/graph/shape_algebra.hpp"
 
 namespace carina {
@@ -77,17 +79,17 @@ class shape_rules : shape_algebra {
     const shape& weights = in(1);
     const bool depthwise = n_.is<op::depthwise_conv_2d>();
     const int depth = in(0)[3];
-    const int channels = weights[depthwise ? 3 : 0];
+    const int channels = weights[filter_output_axis(n_)];
     const bool fits = depthwise
                           ? weights[0] == 1 && divides(depth, channels)
                           : divides(weights[3], depth) && divides(depth / weights[3], channels);
-    if (!check_filter(fits, 0, 2, depthwise ? 3 : 0)) return {};
+    if (!check_filter(fits)) return {};
     return windowed({weights[1], weights[2]}, channels);
   }
 
   constexpr inferred_shape transposed_convolution() {
     if (!has_rank(1, 4) || !has_rank(2, 4)) return {};
-    if (!check_filter(in(1)[3] == in(2)[3], 2, 3, 0) || !known(0, 4)) return {};
+    if (!check_filter(in(1)[3] == in(2)[3]) || !known(0, 4)) return {};
     return shape{in(2)[0], dimension(value(0, 1)), dimension(value(0, 2)), in(1)[0]};
   }
 
@@ -96,16 +98,17 @@ class shape_rules : shape_algebra {
     const int depth = in(1)[1];
     const bool fits = a_.keep_dims ? in(0).rank() > 0 && in(0).from_back(0) == depth
                                    : divides(depth, in(0).elements());
-    if (!check_filter(fits, 0, 2, 0)) return {};
+    if (!check_filter(fits)) return {};
     if (!a_.keep_dims) return shape{dimension(in(0).elements() / depth), in(1)[0]};
     return replaced(in(0), in(0).rank() - 1, in(1)[0]);
   }
 
-  constexpr bool check_filter(bool fits, int data, int bias, int channel_axis) {
+  constexpr bool check_filter(bool fits) {
+    const int bias = bias_operand(n_);
     const quantisation& q = g_.input_of(n_, 1).quantisation;
-    const int channels = in(1)[channel_axis];
+    const int channels = in(1)[filter_output_axis(n_)];
     return require(fits && in(1).elements() > 0, "has weights of ", in(1), " for an input of ",
-                   in(data)) &&
+                   in(data_operand(n_))) &&
            require(!q.per_channel() || q.scales.size() == channels, "has ", q.scales.size(),
                    " weight scales for ", channels, " channels") &&
            (!n_.has_input(bias) || in(bias).elements() == 0 ||
@@ -148,13 +151,13 @@ class shape_rules : shape_algebra {
   constexpr inferred_shape reduced() {
     if (!known(1)) return {};
     if (in(0).rank() == 0) return in(0);
-    bool dropped[shape::max_rank]{};
-    for (int i = 0; i < in(1).elements(); ++i) dropped[axis(value(1, i), in(0).rank())] = true;
-    shape out;
-    for (int i = 0; i < in(0).rank(); ++i) {
-      if (!dropped[i] || a_.keep_dims) out.push_back(dropped[i] ? 1 : in(0)[i]);
-    }
-    return out;
+    check_axes();
+    return reduced_shape(in(0), g_.input_of(n_, 1), a_.keep_dims);
+  }
+
+  /// Those that input 1 lists.
+  constexpr void check_axes() {
+    for (int i = 0; i < in(1).elements(); ++i) axis(value(1, i), in(0).rank());
   }
 
   constexpr shape pointwise() {
@@ -166,7 +169,7 @@ class shape_rules : shape_algebra {
   // Movement.
 
   constexpr shape reversed() {
-    for (int i = 0; known(1) && i < in(1).elements(); ++i) axis(value(1, i), in(0).rank());
+    if (known(1)) check_axes();
     return in(0);
   }
 
@@ -304,12 +307,6 @@ class shape_rules : shape_algebra {
 /// The node must have its operator's number of operands.
 constexpr result<inferred_shape> infer_shape(const graph& g, const node& n, int output = 0) {
   return detail::shape_rules{g, n}.infer(output);
-}
-
-/// The input whose elements an operator computes with or moves; the others are parameters.
-constexpr int data_input_of(const node& n) {
-  if (n.is<op::transpose_conv>()) return 2;
-  return n.is<op::split, op::select, op::select_v2, op::scatter_nd, op::fill>() ? 1 : 0;
 }
 
 }  // namespace carina

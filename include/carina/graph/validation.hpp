@@ -8,6 +8,7 @@
 #include "carina/core/status.hpp"
 #include "carina/graph/graph.hpp"
 #include "carina/graph/limits.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/graph/shape_inference.hpp"
 
 namespace carina {
@@ -163,7 +164,7 @@ constexpr bool agrees(const node& n, const shape& declared, const shape& inferre
 constexpr status check_types(const graph& g, const node& n) {
   const family kind = n.info().family;
   if (kind != family::reshape && kind != family::movement) return {};
-  const element_type moved = g.input_of(n, data_input_of(n)).type;
+  const element_type moved = g.input_of(n, data_operand(n)).type;
   const auto all_moved = [&](const vector<int>& operands) {
     return std::ranges::all_of(operands, [&](int index) { return g.tensors[index].type == moved; });
   };

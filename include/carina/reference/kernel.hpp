@@ -10,6 +10,7 @@
 #include "carina/core/status.hpp"
 #include "carina/core/vector.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/graph/shape_inference.hpp"
 #include "carina/reference/parameters/activation.hpp"
 
@@ -170,7 +171,7 @@ struct inspection : site {
 
 /// Enough for an operator that moves the values of one input, and has a rule for its shape.
 constexpr bool inspect_movement(inspection& c) {
-  return c.keeps_type(data_input_of(c.n)) && c.yields_inferred();
+  return c.keeps_type(data_operand(c.n)) && c.yields_inferred();
 }
 
 /// A kernel's run on a node that passed inspection, and whose inputs all have values.

@@ -5,6 +5,7 @@
 
 #include "carina/core/fixed_point.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/reference/parameters/activation.hpp"
 #include "carina/reference/parameters/arithmetic.hpp"
 #include "carina/reference/parameters/weighted.hpp"
@@ -47,7 +48,7 @@ class layer_bounds {
 
     const tensor& weights = g_.input_of(n_, 1);
     const bool depthwise = n_.is<op::depthwise_conv_2d>();
-    const std::int64_t channels = weights.shape[depthwise ? 3 : 0];
+    const std::int64_t channels = weights.shape[filter_output_axis(n_)];
     const std::int64_t count = weights.shape.elements() / channels;
     const quantised_multiplier factor = reference::channel_multiplier(g_, n_, channel);
     value_range sum{bias_of(g_, n_, channel), bias_of(g_, n_, channel)};

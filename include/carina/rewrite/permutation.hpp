@@ -6,9 +6,9 @@
 
 #include "carina/core/shape.hpp"
 #include "carina/core/vector.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/graph/graph.hpp"
 #include "carina/reference/layout.hpp"
-#include "carina/reference/parameters/axes.hpp"
 
 /// Orders of axes are held in a `shape`: axis `i` of the result is axis `order[i]` of the source.
 namespace carina::rewrite {
@@ -37,7 +37,7 @@ constexpr shape order_of(const graph& g, const node& n) {
   const int rank = g.input_of(n).shape.rank();
   shape order;
   for (int axis = 0; axis < rank; ++axis) {
-    order.push_back(reference::resolve_axis(g.input_of(n, 1).at(axis), rank));
+    order.push_back(resolve_axis(g.input_of(n, 1).at(axis), rank));
   }
   return order;
 }

@@ -5,10 +5,11 @@
 #include <utility>
 
 #include "carina/core/status.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/graph/connections.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/pipeline/pipeline.hpp"
-#include "carina/reference/parameters/axes.hpp"
 #include "carina/rewrite/channel_ranges.hpp"
 #include "carina/rewrite/editor.hpp"
 #include "carina/rewrite/properties.hpp"
@@ -62,9 +63,7 @@ class channel_pruner {
     const shape& input = g_.input_of(n).shape;
     const int depth = g_.output_of(n).shape.from_back(0);
     if (n.info().family == family::reshape) return depth % channels == 0;
-    if (n.is<op::mean>() &&
-        reference::has_bit(reference::axis_mask(g_.input_of(n, 1), input.rank()),
-                           input.rank() - 1)) {
+    if (n.is<op::mean>() && has_bit(axis_mask(g_.input_of(n, 1), input.rank()), input.rank() - 1)) {
       return false;
     }
     return depth == channels && input.from_back(0) == channels &&
@@ -158,7 +157,7 @@ class channel_pruner {
       if (n.info().family == family::reshape) {
         n = make_reshape(g_, n.inputs[0], n.outputs[0]);
       } else if (i == 0 || n.is<op::depthwise_conv_2d>()) {
-        keep_channels(n.inputs[1], i == 0 ? 0 : 3, live);
+        keep_channels(n.inputs[1], filter_output_axis(n), live);
         if (n.factors.size() > 1) n.factors = selected(n.factors.data(), n.factors.size(), 1, live);
         if (!n.has_input(2)) continue;
         tensor bias = g_.input_of(n, 2);  // Layers often share a bias, so each gets its own.

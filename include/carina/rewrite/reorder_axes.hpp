@@ -3,7 +3,9 @@
 #include <cstdint>
 
 #include "carina/core/fixed_point.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/rewrite/editor.hpp"
 #include "carina/rewrite/permutation.hpp"
 
@@ -17,13 +19,13 @@ constexpr bool is_reduction(const node& n) {
 /// True when the operand holds values, as opposed to axes, sizes or a table.
 constexpr bool is_data(const node& n, int operand) {
   if (n.info().family == family::pointwise || n.is<op::concatenation>()) return true;
-  return operand == (n.is<op::split>() ? 1 : 0);
+  return operand == data_operand(n);
 }
 
 /// The shape of an output before a reduction drops any axes.
 constexpr shape full_shape(const graph& g, const node& n, int output) {
   if (!is_reduction(n)) return g.output_of(n, output).shape;
-  return reference::reduced_shape(g.input_of(n).shape, g.input_of(n, 1), true);
+  return reduced_shape(g.input_of(n).shape, g.input_of(n, 1), true);
 }
 
 constexpr bool treats_axes_alike(const graph& g, const node& n) {
@@ -75,7 +77,7 @@ constexpr void renumber_axes(graph& g, int& operand, const shape& order) {
   const tensor& axes = g.tensors[operand];
   vector<int> renumbered;
   for (int i = 0; i < axes.shape.elements(); ++i) {
-    renumbered.push_back(inverse(order)[reference::resolve_axis(axes.at(i), order.rank())]);
+    renumbered.push_back(inverse(order)[resolve_axis(axes.at(i), order.rank())]);
   }
   operand = add_integers(g, axes.shape, renumbered);
 }
@@ -83,7 +85,7 @@ constexpr void renumber_axes(graph& g, int& operand, const shape& order) {
 constexpr int reordered_bits(int mask, const shape& order) {
   int moved = 0;
   for (int axis = 0; axis < order.rank(); ++axis) {
-    if (reference::has_bit(mask, order[axis])) moved |= 1 << axis;
+    if (has_bit(mask, order[axis])) moved |= 1 << axis;
   }
   return moved;
 }
@@ -95,9 +97,9 @@ constexpr void reorder_axes(graph& g, node& n, const shape& order) {
   attributes& options = n.attributes;
   const attributes before = options;
   if (n.is<op::concatenation>()) {
-    options.axis = inverse(order)[reference::resolve_axis(options.axis, order.rank())];
+    options.axis = inverse(order)[resolve_axis(options.axis, order.rank())];
   } else if (n.is<op::split, op::split_v>()) {
-    detail::renumber_axes(g, n.inputs[n.is<op::split>() ? 0 : 2], order);
+    detail::renumber_axes(g, n.inputs[axis_operand(n)], order);
   } else if (is_reduction(n) || n.is<op::reverse_v2>()) {
     detail::renumber_axes(g, n.inputs[1], order);
     options.keep_dims = is_reduction(n);

@@ -9,6 +9,7 @@
 #include "carina/pipeline/pipeline.hpp"
 #include "carina/reference/evaluate.hpp"
 #include "carina/reference/parameters/arithmetic.hpp"
+#include "carina/reference/responses.hpp"
 #include "carina/rewrite/editor.hpp"
 #include "carina/rewrite/properties.hpp"
 
@@ -98,17 +99,11 @@ class function_tracer {
     return root;
   }
 
-  static constexpr byte_vector all_values(element_type type) {
-    const value_range range = range_of(type);
-    byte_vector values(entries);
-    for (int i = 0; i < entries; ++i) values[i] = static_cast<char>(range.clamp(range.min + i));
-    return values;
-  }
-
   constexpr void trace(const node& n) {
     const int root = root_of(n);
     if (root == none) return;
-    if (traces_[root].root == none) traces_[root] = {root, all_values(g_.tensors[root].type)};
+    if (traces_[root].root == none)
+      traces_[root] = {root, reference::every_value_of(g_.tensors[root].type)};
 
     graph probe = reference::isolate(g_, n);
     for (int i = 0; i < n.inputs.count(); ++i) {

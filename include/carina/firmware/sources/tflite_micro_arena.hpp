@@ -5,6 +5,7 @@
 
 #include "carina/core/integer.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 
 // An upper bound on the arena that TFLite Micro needs with its reference kernels. The figures for
 // its own structures are those of a 64-bit build, so that the size also serves for tests on a PC.
@@ -32,7 +33,7 @@ constexpr std::int64_t operand_bytes(const graph& g, const node& n, int index) {
 constexpr std::int64_t lasting_bytes(const graph& g, const node& n) {
   if (n.is<op::ethos_u>()) return npu_node_bytes;
   std::int64_t total = cpu_node_bytes;
-  if (n.is<op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected>()) {
+  if (has_filter(n)) {
     total += 2 * aligned(4 * g.output_of(n).shape.from_back(0));  // Multipliers and shifts.
   } else if (n.is<op::batch_matmul, op::assign_variable>()) {
     total += operand_bytes(g, n, 0) + operand_bytes(g, n, 1);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "carina/gpu/kernels/pointwise.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/reference/parameters/weighted.hpp"
 #include "carina/reference/parameters/window.hpp"
 
@@ -32,7 +33,7 @@ struct window {
 
 inline window window_of(const graph& g, const node& n) {
   const reference::window_geometry geometry = reference::window_of(g, n);
-  const shape& input = g.input_of(n, reference::data_operand(n)).shape;
+  const shape& input = g.input_of(n, data_operand(n)).shape;
   const shape& output = g.output_of(n).shape;
   return {input[0],
           {input[1], input[2]},
@@ -115,7 +116,7 @@ struct layer {
   static int signed_zero(const tensor& t) {
     return t.zero_point() - (t.type == element_type::uint8 ? 128 : 0);
   }
-  int input_zero() const { return signed_zero(g.input_of(n, reference::data_operand(n))); }
+  int input_zero() const { return signed_zero(g.input_of(n, data_operand(n))); }
   int weight_zero() const { return integer() ? signed_zero(weights()) : 0; }
 
   /// The weights as `float` or as signed bytes, in the file's order.
@@ -157,7 +158,7 @@ inline std::vector<std::int64_t> weight_sums(const layer& l, int channels) {
 
 inline stage real_output_stage(plan& p, const layer& l, int channels) {
   std::vector<float> values(round_up(channels, 4));
-  if (const int bias = reference::bias_operand(l.n); l.n.has_input(bias)) {
+  if (const int bias = bias_operand(l.n); l.n.has_input(bias)) {
     std::memcpy(values.data(), l.g.input_of(l.n, bias).data.data(), channels * sizeof(float));
   }
   const view biases = add_constant(p, element_type::float32, values, round_up(channels, 4));
@@ -172,7 +173,7 @@ inline stage real_output_stage(plan& p, const layer& l, int channels) {
 inline stage output_stage(plan& p, const layer& l, int channels) {
   if (!l.integer()) return real_output_stage(p, l, channels);
   const int pitch = round_up(channels, 4);
-  const int bias = reference::bias_operand(l.n);
+  const int bias = bias_operand(l.n);
   const std::vector<std::int64_t> totals = weight_sums(l, channels);
   std::vector<std::int32_t> rows(3 * pitch);  // Biases, factors and shifts.
   bool down = true;

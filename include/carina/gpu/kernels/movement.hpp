@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "carina/gpu/kernels/pointwise.hpp"
-#include "carina/reference/parameters/axes.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/reference/parameters/resize.hpp"
+#include "carina/reference/parameters/slices.hpp"
 
 /// Operators that move elements.
 namespace carina::gpu::detail {
@@ -109,10 +110,10 @@ inline route transpose_route(const view& from, const shape& sizes, const tensor&
   const int rank = sizes.rank();
   const auto trace = [&order, rank](writer& /*w*/, indices& at) {
     const indices given = at;
-    for (int i = 0; i < rank; ++i) at[reference::resolve_axis(order.at(i), rank)] = given[i];
+    for (int i = 0; i < rank; ++i) at[resolve_axis(order.at(i), rank)] = given[i];
     return code{};
   };
-  return {from, sizes, trace, reference::resolve_axis(order.at(rank - 1), rank) == rank - 1};
+  return {from, sizes, trace, resolve_axis(order.at(rank - 1), rank) == rank - 1};
 }
 
 inline route block_route(const view& from, const shape& sizes, int block, bool to_space) {

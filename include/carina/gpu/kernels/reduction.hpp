@@ -9,7 +9,7 @@
 
 #include "carina/core/fixed_point_functions.hpp"
 #include "carina/gpu/kernels/layer.hpp"
-#include "carina/reference/parameters/axes.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/reference/parameters/softmax.hpp"
 
 /// Pools, reductions and SOFTMAX.
@@ -144,9 +144,9 @@ inline void add_pool(workshop& shop, const graph& g, const node& n, const view& 
 /// The sizes of the axes that a reduction keeps, or of those that it removes; the others are 1.
 inline shape reduction_axes(const graph& g, const node& n, bool removed) {
   shape sizes = g.input_of(n).shape.extended(1);
-  const int mask = reference::axis_mask(g.input_of(n, 1), sizes.rank());
+  const int mask = axis_mask(g.input_of(n, 1), sizes.rank());
   for (int axis = 0; axis < sizes.rank(); ++axis) {
-    if (reference::has_bit(mask, axis) != removed) sizes[axis] = 1;
+    if (has_bit(mask, axis) != removed) sizes[axis] = 1;
   }
   return sizes;
 }

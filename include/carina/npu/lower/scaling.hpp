@@ -50,6 +50,12 @@ constexpr array widened(context& c, const array& narrow) {
   return narrow.type == element_type::int32 ? narrow : c.let(narrow + 0);
 }
 
+/// The hardware's clamp has no effect on a 32-bit result, so that takes two operations.
+constexpr formula clamped_int32(context& c, const array& wide, value_range range) {
+  const array floored = c.let(maximum(wide, static_cast<std::int32_t>(range.min)));
+  return minimum(floored, static_cast<std::int32_t>(range.max));
+}
+
 /// 8- or 16-bit values times 2^`bits`, up to 7. Folding the shift into a later scaling would move
 /// that scaling's first rounding.
 constexpr formula shifted_left(context& c, const array& narrow, int bits) {

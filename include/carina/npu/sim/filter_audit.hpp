@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/graph/validation.hpp"
 #include "carina/npu/sim/filter_bank.hpp"
 #include "carina/npu/sim/findings.hpp"
@@ -110,11 +111,11 @@ class filter_audit {
   int outputs_of(const node& n) const { return g_.output_of(n).shape.from_back(0); }
 
   bool has_plain_filter(const node& n) const {
-    if (!n.is<op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected>()) {
+    if (!has_filter(n)) {
       return false;
     }
     const tensor& weights = g_.input_of(n, 1);
-    const int axis = n.is<op::depthwise_conv_2d>() ? 3 : 0;
+    const int axis = filter_output_axis(n);
     return weights.constant() && !weights.opaque && size_of(weights.type) == 1 &&
            weights.shape[axis] == outputs_of(n) && weights.quantisation.present() &&
            (!weights.quantisation.per_channel() || weights.quantisation.axis == axis) &&
@@ -157,7 +158,7 @@ class filter_audit {
     const double scale = std::ldexp(wanted.value, wanted.shift - 31);
     // Compilers differ in what they write for a channel that is scaled to almost nothing.
     if (scale < 0x1p-24) return true;
-    const int bias = reference::bias_operand(n);
+    const int bias = bias_operand(n);
     if (n.has_input(bias) && !has_element(g_.input_of(n, bias), s.channel)) return true;
     // The multiplier of a 16-bit layer may be cut to 15 bits.
     const double error = std::ldexp(own.scaling.multiplier, -own.scaling.shift) / scale - 1;

@@ -9,6 +9,7 @@
 
 #include "carina/core/status.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/graph/validation.hpp"
 #include "carina/npu/sim/cpu.hpp"
 #include "carina/npu/sim/simulator.hpp"
@@ -53,7 +54,7 @@ inline int inferences_for(const graph& g) {
     if (n.outputs.empty()) continue;
     const shape& out = g.output_of(n).shape;
     double per_element = macs_per_element;
-    if (n.is<op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected>()) {
+    if (has_filter(n)) {
       per_element +=
           static_cast<double>(g.input_of(n, 1).shape.elements()) / std::max(out.from_back(0), 1);
     }

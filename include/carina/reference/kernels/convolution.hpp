@@ -38,7 +38,7 @@ struct convolution {
 };
 
 constexpr bool inspect_convolution(inspection& c) {
-  return inspect_weights(c, c.n.is<op::depthwise_conv_2d>() ? 3 : 0) && c.yields_inferred();
+  return inspect_weights(c) && c.yields_inferred();
 }
 
 constexpr kernel kernel_for(op::conv_2d /*type*/) {
@@ -95,8 +95,7 @@ struct transposed_convolution {
 };
 
 constexpr bool inspect_transposed(inspection& c) {
-  if (!c.has_indices(0, 4) || !c.has_rank(1, 4, 4) || !c.has_rank(2, 4, 4) ||
-      !inspect_weights(c, 0)) {
+  if (!c.has_indices(0, 4) || !c.has_rank(1, 4, 4) || !c.has_rank(2, 4, 4) || !inspect_weights(c)) {
     return false;
   }
   const shape& filter = c.in(1).shape;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "carina/graph/axes.hpp"
 #include "carina/reference/kernel.hpp"
 #include "carina/reference/kernels/binary.hpp"
 #include "carina/reference/kernels/joining.hpp"

@@ -4,10 +4,11 @@
 #include <cstdint>
 
 #include "carina/core/math.hpp"
+#include "carina/graph/axes.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/reference/kernel.hpp"
 #include "carina/reference/kernels/shapes.hpp"
 #include "carina/reference/layout.hpp"
-#include "carina/reference/parameters/axes.hpp"
 
 /// Joining tensors along an axis, and parting them.
 namespace carina::reference::detail {
@@ -66,14 +67,9 @@ constexpr kernel kernel_for(one_of<op::concatenation, op::pack> auto /*type*/) {
   return {inspect_join, run_join};
 }
 
-constexpr std::int64_t parting_axis(const site& s) {
-  if (s.n.is<op::unpack>()) return s.n.attributes.axis;
-  return s.in(s.n.is<op::split>() ? 0 : 2).at(0);
-}
-
 constexpr void run_parting(execution& e) {
-  const tensor& whole = e.in(data_input_of(e.n));
-  part_cursor cursor{whole.shape, parting_axis(e)};
+  const tensor& whole = e.in(data_operand(e.n));
+  part_cursor cursor{whole.shape, parted_axis(e.g, e.n)};
   for (int i = 0; i < e.outputs.count(); ++i)
     cursor.next(e.out(i).shape).gather(whole, e.outputs[i]);
 }

@@ -26,7 +26,7 @@ struct dense_layer {
 };
 
 constexpr bool inspect_dense(inspection& c) {
-  if (!c.has_rank(1, 2, 2) || !inspect_weights(c, 0)) return false;
+  if (!c.has_rank(1, 2, 2) || !inspect_weights(c)) return false;
   const shape& input = c.in().shape;
   const shape& filter = c.in(1).shape;
   if (!c.require(input.elements() % filter[1] == 0, "weights of ", filter,

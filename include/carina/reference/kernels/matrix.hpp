@@ -6,6 +6,7 @@
 
 #include "carina/core/fixed_point.hpp"
 #include "carina/core/integer.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/reference/kernel.hpp"
 #include "carina/reference/parameters/weighted.hpp"
 
@@ -140,8 +141,9 @@ constexpr bool has_scaled_output(const site& s) {
          (s.n.attributes.stated && (s.out().type == int32 || s.out().type == int64));
 }
 
-/// Checks the types of a layer whose weights have their output channels along `axis`.
-constexpr bool inspect_weights(inspection& c, int axis) {
+/// Checks the types of a layer that `has_filter`.
+constexpr bool inspect_weights(inspection& c) {
+  const int axis = filter_output_axis(c.n);
   const tensor& input = c.in(data_operand(c.n));
   const tensor& weights = c.in(1);
   const int bias = bias_operand(c.n);

@@ -27,7 +27,7 @@ constexpr std::int64_t within_bits(execution& e, int bits, std::int64_t value) {
 constexpr bool inspect_rescale(inspection& c) {
   const auto rescalable = [](const tensor& t, std::int32_t zero_point) {
     return (is_signed_integer(t) || t.type == uint8 || t.type == uint16) &&
-           (t.type == int32 ? zero_point == 0 : range_of(t.type).clamp(zero_point) == zero_point);
+           (t.type == int32 ? zero_point == 0 : range_of(t.type).contains(zero_point));
   };
   const attributes& options = c.n.attributes;
   const int count = c.n.factors.count();

@@ -3,10 +3,11 @@
 #include <cstdint>
 
 #include "carina/core/fixed_point.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/reference/kernel.hpp"
 #include "carina/reference/kernels/shapes.hpp"
 #include "carina/reference/layout.hpp"
-#include "carina/reference/parameters/axes.hpp"
+#include "carina/reference/parameters/slices.hpp"
 
 /// Operators that treat each axis on its own: slices, pads, permutations and repetition.
 namespace carina::reference::detail {

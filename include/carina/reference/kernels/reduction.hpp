@@ -4,11 +4,11 @@
 #include <cstdint>
 
 #include "carina/core/fixed_point.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/reference/kernel.hpp"
 #include "carina/reference/kernels/binary.hpp"
 #include "carina/reference/layout.hpp"
 #include "carina/reference/parameters/arithmetic.hpp"
-#include "carina/reference/parameters/axes.hpp"
 
 namespace carina::reference::detail {
 

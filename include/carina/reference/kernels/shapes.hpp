@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "carina/core/fixed_point.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/reference/kernel.hpp"
 #include "carina/reference/layout.hpp"
-#include "carina/reference/parameters/axes.hpp"
 
 /// Reshapes, and the operators that make tensors from shapes or shapes from tensors.
 namespace carina::reference::detail {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "carina/graph/operands.hpp"
 #include "carina/reference/kernel.hpp"
 #include "carina/reference/parameters/weighted.hpp"
 #include "carina/reference/parameters/window.hpp"

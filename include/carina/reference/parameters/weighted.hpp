@@ -5,14 +5,10 @@
 #include "carina/core/fixed_point.hpp"
 #include "carina/core/math.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/operands.hpp"
 
 /// The scaling of the convolutions, FULLY_CONNECTED and BATCH_MATMUL, whose weights are operand 1.
 namespace carina::reference {
-
-/// Which operand holds the activations.
-constexpr int data_operand(const node& n) { return n.is<op::transpose_conv>() ? 2 : 0; }
-/// Which operand holds the bias, if there is one.
-constexpr int bias_operand(const node& n) { return n.is<op::transpose_conv>() ? 3 : 2; }
 
 /// input * weight / output, with the product first rounded to `float`.
 constexpr quantised_multiplier per_tensor_multiplier(float input, float weight, float output) {

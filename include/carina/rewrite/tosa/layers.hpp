@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "carina/reference/parameters/axes.hpp"
+#include "carina/graph/axes.hpp"
 #include "carina/rewrite/tosa/patterns.hpp"
 
 /// Fusions into the layers that make sums.
@@ -41,7 +41,7 @@ constexpr bool fuse_into_sum(editor& edit, const node& rescale) {
   for (int count = 0; count < shape::max_rank; ++count) {
     const node* const sum = m.maker<op::plain_sum>(source);
     if (sum == nullptr) break;
-    mask |= reference::axis_mask(edit.g.input_of(*sum, 1), edit.g.input_of(*sum).shape.rank());
+    mask |= axis_mask(edit.g.input_of(*sum, 1), edit.g.input_of(*sum).shape.rank());
     source = sum->inputs[0];
   }
   const centred_values terms = values_behind(edit, source);
@@ -49,7 +49,7 @@ constexpr bool fuse_into_sum(editor& edit, const node& rescale) {
     return false;
   shape axes;
   for (int axis = 0; axis < terms.shape.rank(); ++axis) {
-    if (reference::has_bit(mask, axis)) axes.push_back(axis);
+    if (has_bit(mask, axis)) axes.push_back(axis);
   }
   return replace_rescale(edit, rescale,
                          {.kind = kind_of<op::mean>,

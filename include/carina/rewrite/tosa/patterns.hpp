@@ -9,10 +9,7 @@
 /// What the fusions of TOSA's operators share.
 namespace carina::rewrite::tosa {
 
-constexpr bool is_narrow(const tensor& t) {
-  return t.type == element_type::int8 || t.type == element_type::uint8 ||
-         t.type == element_type::int16;
-}
+constexpr bool is_narrow(const tensor& t) { return is_narrow_integer(t.type); }
 
 /// True for a RESCALE that only changes the zero point or the type, or clamps.
 constexpr bool has_unit_factor(const node& rescale) {

@@ -6,13 +6,13 @@
 #include <string_view>
 #include <utility>
 
+#include "carina/graph/axes.hpp"
 #include "carina/npu/lower/layers/float_sum.hpp"
 #include "carina/npu/lower/lowering.hpp"
 #include "carina/npu/lower/movement/move.hpp"
 #include "carina/npu/lower/scaling.hpp"
 #include "carina/npu/lower/windows/slide.hpp"
 #include "carina/reference/parameters/arithmetic.hpp"
-#include "carina/reference/parameters/axes.hpp"
 
 namespace carina::npu {
 
@@ -33,7 +33,7 @@ constexpr window_job plane_sums(const array& to, const array& from, int mask, pr
   window_job job{.input = from, .settings = stage};
   shape size = from.shape;
   for (const int axis : {image::rows, image::columns}) {
-    if (reference::has_bit(mask, axis)) job.along(axis).taps = std::exchange(size[axis], 1);
+    if (has_bit(mask, axis)) job.along(axis).taps = std::exchange(size[axis], 1);
   }
   job.output = to.reshaped(size);
   return job;
@@ -41,7 +41,7 @@ constexpr window_job plane_sums(const array& to, const array& from, int mask, pr
 
 /// The mask of those of the listed axes that have more than one element.
 constexpr int long_axes(const shape& size, const tensor& listed) {
-  int mask = reference::axis_mask(listed, size.rank());
+  int mask = axis_mask(listed, size.rank());
   for (int axis = 0; axis < size.rank(); ++axis) {
     if (size[axis] <= 1) mask &= ~(1 << axis);
   }
@@ -61,11 +61,11 @@ constexpr window_job sums_over(context& c, const array& to, array from, int mask
       wide ? from.rank() : static_cast<int>(std::bit_width(static_cast<unsigned>(mask)));
   shape order;
   for (int axis = 0; axis < end; ++axis) {
-    if (!reference::has_bit(mask, axis)) order.push_back(axis);
+    if (!has_bit(mask, axis)) order.push_back(axis);
   }
   const int first = order.rank();
   for (int axis = 0; axis < from.rank(); ++axis) {
-    if (axis >= end || reference::has_bit(mask, axis)) order.push_back(axis);
+    if (axis >= end || has_bit(mask, axis)) order.push_back(axis);
   }
   from = from.permuted(order);
   if (!from.dense()) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "carina/core/fixed_point.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/npu/lower/lowering.hpp"
 #include "carina/npu/lower/scaling.hpp"
 #include "carina/npu/lower/windows/filters.hpp"
@@ -68,8 +69,8 @@ constexpr void add_channel(context& c, filter& f, std::int64_t bias, sum_scaling
 
 /// Gives `f` the bias and the scaling of each of the node's output channels.
 constexpr void add_channels(context& c, filter& f, int outputs) {
-  const tensor* const bias = optional_input(c, reference::bias_operand(c.node()));
-  const std::int64_t magnitude = magnitude_of(c.input(reference::data_operand(c.node())));
+  const tensor* const bias = optional_input(c, bias_operand(c.node()));
+  const std::int64_t magnitude = magnitude_of(c.input(data_operand(c.node())));
   const bool per_channel =
       c.input_tensor(1).quantisation.per_channel() || c.node().factors.size() > 1;
   const sum_scaling common = sum_scaling_of(c);
@@ -97,7 +98,7 @@ constexpr status check_activations(const tensor& t) {
 inline constexpr constraint quantised_activations{
     "The data and the output are both int8, both uint8, or both int16 with zero points of 0.",
     quantise_the_model, [](const context& c) {
-      const tensor& data = c.input_tensor(reference::data_operand(c.node()));
+      const tensor& data = c.input_tensor(data_operand(c.node()));
       status outcome = check_activations(data);
       if (outcome && c.attributes().stated) {
         using enum element_type;
@@ -112,11 +113,11 @@ inline constexpr constraint quantised_weights{
     quantise_the_model, [](const context& c) -> status {
       using enum element_type;
       const tensor& weights = c.input_tensor(1);
-      const bool is_unsigned = c.input_tensor(reference::data_operand(c.node())).type == uint8;
+      const bool is_unsigned = c.input_tensor(data_operand(c.node())).type == uint8;
       if (status typed = check_type(weights, {is_unsigned ? uint8 : int8}); !typed) return typed;
       if (!weights.quantisation.present()) return fail("the weights have no scale");
       if (c.attributes().shuffled_weights) return fail("the weights are shuffled for a CPU kernel");
-      const tensor* const bias = optional_input(c, reference::bias_operand(c.node()));
+      const tensor* const bias = optional_input(c, bias_operand(c.node()));
       return bias == nullptr ? status{} : check_type(*bias, {int32, int64});
     }};
 

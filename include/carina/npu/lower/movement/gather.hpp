@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "carina/graph/axes.hpp"
 #include "carina/npu/lower/layers/matrix_product.hpp"
 #include "carina/npu/lower/lowering.hpp"
 #include "carina/npu/lower/movement/move.hpp"
@@ -11,7 +12,6 @@
 #include "carina/npu/lower/movement/reshape.hpp"
 #include "carina/npu/lower/pointwise/comparisons.hpp"
 #include "carina/npu/lower/rows/maximum.hpp"
-#include "carina/reference/parameters/axes.hpp"
 
 namespace carina::npu {
 
@@ -55,7 +55,7 @@ struct lowering<op::gather> {
   static constexpr void lower(context& c) {
     const array from = c.input();
     const tensor& indices = c.input_tensor(1);
-    const int axis = reference::resolve_axis(c.attributes().axis, from.rank());
+    const int axis = resolve_axis(c.attributes().axis, from.rank());
     const int batch_axes =
         c.attributes().batch_dims + (c.attributes().batch_dims < 0 ? indices.shape.rank() : 0);
     shape size = from.shape;

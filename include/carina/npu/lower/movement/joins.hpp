@@ -3,11 +3,11 @@
 #include <string_view>
 #include <utility>
 
+#include "carina/graph/axes.hpp"
 #include "carina/npu/lower/lowering.hpp"
 #include "carina/npu/lower/movement/reshape.hpp"
 #include "carina/npu/lower/pointwise/lookup.hpp"
-#include "carina/npu/lower/responses.hpp"
-#include "carina/reference/parameters/axes.hpp"
+#include "carina/reference/responses.hpp"
 
 namespace carina::npu {
 
@@ -22,7 +22,7 @@ struct lowering<Op> {
 
   static constexpr void lower(context& c) {
     const array whole = c.output();
-    const int axis = reference::resolve_axis(c.attributes().axis, whole.rank());
+    const int axis = resolve_axis(c.attributes().axis, whole.rank());
     int first = 0;
     for (int index = 0; index < c.node().inputs.count() && !c.refused(); ++index) {
       const array to = whole.slice(axis, first, stacks ? 1 : c.input_tensor(index).shape[axis]);
@@ -52,11 +52,7 @@ struct lowering<Op> {
 
   static constexpr void rescale_input(context& c, const array& to, const array& from, int index) {
     if (from.element_bytes() > 1) return c.refuse("input ", index, " is int16, on another scale");
-    graph probe = reference::isolate(
-        c.graph(),
-        {.kind = kind_of<Op>, .inputs = {c.node().inputs[index]}, .outputs = c.node().outputs});
-    for (tensor& t : probe.tensors) t.shape = {256};
-    result<byte_vector> table = responses(probe, 0);
+    result<byte_vector> table = reference::joining_table(c.graph(), c.node(), index);
     if (!table) return c.require(table.error());
     look_up(c, to, from, c.add_table(c.keep(*std::move(table))));
   }

@@ -9,7 +9,7 @@
 #include "carina/npu/lower/movement/move.hpp"
 #include "carina/npu/lower/movement/pick.hpp"
 #include "carina/reference/parameters/activation.hpp"
-#include "carina/reference/parameters/axes.hpp"
+#include "carina/reference/parameters/slices.hpp"
 
 namespace carina::npu {
 

@@ -7,7 +7,6 @@
 #include "carina/npu/lower/movement/move.hpp"
 #include "carina/npu/lower/movement/pad.hpp"
 #include "carina/reference/evaluate.hpp"
-#include "carina/reference/parameters/axes.hpp"
 #include "carina/rewrite/permutation.hpp"
 
 namespace carina::npu {

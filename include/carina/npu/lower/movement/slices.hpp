@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <string_view>
 
+#include "carina/graph/axes.hpp"
+#include "carina/graph/operands.hpp"
 #include "carina/npu/lower/lowering.hpp"
 #include "carina/npu/lower/movement/move.hpp"
-#include "carina/reference/parameters/axes.hpp"
+#include "carina/reference/parameters/slices.hpp"
 
 namespace carina::npu {
 
@@ -34,9 +36,9 @@ struct lowering<op::reverse_v2> {
 
   static constexpr void lower(context& c) {
     array source = c.input();
-    const int mask = reference::axis_mask(c.input_tensor(1), source.rank());
+    const int mask = axis_mask(c.input_tensor(1), source.rank());
     for (int axis = 0; axis < source.rank(); ++axis) {
-      if (reference::has_bit(mask, axis)) source = source.reversed(axis);
+      if (has_bit(mask, axis)) source = source.reversed(axis);
     }
     move_to_output(c, source);
   }
@@ -51,8 +53,7 @@ struct lowering<Op> {
   static constexpr void lower(context& c) {
     constexpr bool unpacks = std::same_as<Op, op::unpack>;
     const array whole = c.input(data);
-    const int axis = reference::resolve_axis(
-        unpacks ? c.attributes().axis : c.input_tensor(data == 0 ? 2 : 0).at(0), whole.rank());
+    const int axis = parted_axis(c.graph(), c.node());
     if (c.node().outputs.size() == 1) return move_to_output(c, whole);
     int first = 0;
     for (int index = 0; index < c.node().outputs.count(); ++index) {

@@ -10,6 +10,7 @@
 #include "carina/npu/lower/plain/arithmetic.hpp"
 #include "carina/npu/lower/plain/narrow.hpp"
 #include "carina/npu/lower/plain/table.hpp"
+#include "carina/npu/lower/scaling.hpp"
 #include "carina/npu/lower/windows/filters.hpp"
 #include "carina/npu/lower/windows/partial_sums.hpp"
 #include "carina/npu/lower/windows/slide.hpp"
@@ -44,8 +45,7 @@ struct lowering<op::rescale> {
     } else if (to.type == int32 && range != range_of(int32)) {
       const array unbounded = c.temporary(to.shape, int32);
       store_scaled(c, unbounded, from, range);
-      c.store(to, minimum(c.let(maximum(unbounded, static_cast<std::int32_t>(range.min))),
-                          static_cast<std::int32_t>(range.max)));
+      c.store(to, clamped_int32(c, unbounded, range));
     } else if (keeps_values(c, to, from) && range == range_of(to.type)) {
       pass_through(c, from);
     } else {

@@ -23,8 +23,7 @@ constexpr void lower_int32_arithmetic(context& c, operation op) {
     return store_wrapping(c, c.output(), op, in.lhs, in.rhs);
   const array unbounded = c.temporary(c.output().shape, element_type::int32);
   store_wrapping(c, unbounded, op, in.lhs, in.rhs);
-  const array floored = c.let(maximum(unbounded, static_cast<std::int32_t>(range.min)));
-  c.store(c.output().raw(), minimum(floored, static_cast<std::int32_t>(range.max)));
+  c.store(c.output().raw(), clamped_int32(c, unbounded, range));
 }
 
 /// TFLite's own steps: the operand with the coarser scale is only shifted.

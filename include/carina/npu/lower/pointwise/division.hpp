@@ -8,9 +8,9 @@
 #include "carina/npu/lower/pointwise/gain.hpp"
 #include "carina/npu/lower/pointwise/lookup.hpp"
 #include "carina/npu/lower/pointwise/operands.hpp"
-#include "carina/npu/lower/responses.hpp"
 #include "carina/npu/lower/scaling.hpp"
 #include "carina/reference/parameters/arithmetic.hpp"
+#include "carina/reference/responses.hpp"
 
 namespace carina::npu {
 
@@ -31,8 +31,7 @@ constexpr void divide_int32(context& c) {
   const array quotient = c.let(formula::of(operation::divide, in.lhs.raw(), divisor));
   formula result = formula::of(operation::bit_and_not, quotient, is_zero);
   if (const value_range range = output_range(c); range != range_of(element_type::int32)) {
-    const array floored = c.let(maximum(c.let(result), static_cast<std::int32_t>(range.min)));
-    result = minimum(floored, static_cast<std::int32_t>(range.max));
+    result = clamped_int32(c, c.let(result), range);
   }
   c.store(c.output().raw(), result);
 }
@@ -85,7 +84,7 @@ struct lowering<op::div> {
     probe.tensors[operand].shape = {1, 256};
     probe.tensors[1 - operand].shape = {channels, 1};
     probe.tensors.back().shape = {channels, 256};
-    result<byte_vector> computed = responses(probe, operand);
+    result<byte_vector> computed = reference::responses(probe, operand);
     if (!computed) return c.require(computed.error());
     const bytes tables = c.keep(*std::move(computed));
     if (try_gains(c, to, from, tables)) return;

@@ -6,9 +6,9 @@
 #include "carina/npu/lower/lowering.hpp"
 #include "carina/npu/lower/movement/move.hpp"
 
+#include "carina/graph/axes.hpp"
 #include "carina/npu/lower/pointwise/conversions.hpp"
 #include "carina/npu/lower/rows/maximum.hpp"
-#include "carina/reference/parameters/axes.hpp"
 
 namespace carina::npu {
 
@@ -41,10 +41,10 @@ struct lowering<Op> {
   static constexpr void lower(context& c) {
     constexpr bool least = one_of<Op, op::reduce_min, op::reduce_all>;
     array values = c.input();
-    const int mask = reference::axis_mask(c.input_tensor(1), values.rank());
+    const int mask = axis_mask(c.input_tensor(1), values.rank());
     if (least) values = c.let(upside_down(values), values.type);
     for (int first = 0, last = 0; first < values.rank(); first = last + 1) {
-      for (last = first; reference::has_bit(mask, last);) ++last;
+      for (last = first; has_bit(mask, last);) ++last;
       // A whole plane may be too large for one window where a row and a column are not.
       if (values.shape.elements(first, last) > largest_pool_area)
         values = maximum_along(c, values, first, first + 1);
@@ -70,7 +70,7 @@ struct lowering<Op> {
 
   static constexpr void lower(context& c) {
     const array values = c.input().raw();
-    const int axis = reference::resolve_axis(c.input_tensor(1).at(0), values.rank());
+    const int axis = resolve_axis(c.input_tensor(1).at(0), values.rank());
     if (values.shape[axis] > 1 << 15)
       return c.refuse("its axis has ", values.shape[axis], " elements");
     if (c.accelerator().is_u85() && try_natively(c, values, axis)) return;
