@@ -55,7 +55,7 @@ if opencl.found() and epoxy.found() and cpp.has_header('CL/opencl.hpp')
   gpu_sources = run_command('find', 'tools/gpu', '-name', '*.cpp', check: true)
   executable('carina-gpu', gpu_sources.stdout().split(),
     objects: carina.extract_objects('tools/driver/io.cpp', 'tools/driver/write_files.cpp',
-                                    'tools/engine/formats.cpp'),
+                                    'tools/driver/npy.cpp', 'tools/engine/formats.cpp'),
     include_directories: 'tools',
     cpp_args: '-Wshadow',
     dependencies: [carina_dep, opencl, epoxy, dependency('threads')],

@@ -5,49 +5,12 @@
 
 #include <algorithm>
 #include <memory>
-#include <sstream>
-#include <string_view>
 #include <utility>
+
+#include "driver/npy.hpp"
 
 namespace carina::driver {
 namespace {
-
-constexpr std::string_view npy_magic{"\x93NUMPY\x01\x00", 8};
-constexpr std::size_t npy_prefix_bytes = npy_magic.size() + 2;
-
-byte_vector npy_header(const numpy_array& array) {
-  text fields = text::of("{'descr': ", array.type, ", 'fortran_order': False, 'shape': (");
-  for (const std::int64_t size : array.shape) fields.append(size, ',');
-  fields.append("), }");
-  while ((npy_prefix_bytes + fields.view().size() + 1) % 64 != 0) fields.append(' ');
-  fields.append('\n');
-  byte_vector header{bytes{npy_magic}};
-  append_integer(header, static_cast<std::uint16_t>(fields.view().size()));
-  header.append(fields.view());
-  return header;
-}
-
-std::string between(std::string_view whole, std::string_view before, std::string_view after) {
-  const std::size_t at = whole.find(before);
-  if (at == std::string_view::npos) return {};
-  whole.remove_prefix(at + before.size());
-  return std::string{whole.substr(0, whole.find(after))};
-}
-
-result<numpy_array> parse_npy(std::string_view file) {
-  if (file.size() < npy_prefix_bytes || !file.starts_with(npy_magic)) {
-    return fail("is not a NumPy array of format 1.0");
-  }
-  const std::size_t end = npy_prefix_bytes + load<std::uint16_t>(&file[npy_magic.size()]);
-  if (end > file.size()) return fail("is truncated");
-  const std::string_view header = file.substr(0, end);
-  if (between(header, "'fortran_order': ", ",") != "False") return fail("is not in C order");
-  numpy_array array{.type = between(header, "'descr': ", ", 'fortran_order'"),
-                    .data = byte_vector{bytes{file.substr(end)}}};
-  std::istringstream sizes{between(header, "'shape': (", ")")};
-  for (std::int64_t size = 0; sizes >> size; sizes.ignore()) array.shape.push_back(size);
-  return array;
-}
 
 /// Lets minizip write to memory, so that the archive can be saved along with the other outputs.
 struct memory_file {
@@ -94,7 +57,8 @@ bool add_member(zipFile zip, const std::string& name, const numpy_array& array) 
   constexpr int stored = 0;
   return zipOpenNewFileInZip(zip, (name + ".npy").c_str(), &info, nullptr, 0, nullptr, 0, nullptr,
                              stored, 0) == ZIP_OK &&
-         write(npy_header(array)) && write(array.data) && zipCloseFileInZip(zip) == ZIP_OK;
+         write(npy_header(array.type, array.shape)) && write(array.data) &&
+         zipCloseFileInZip(zip) == ZIP_OK;
 }
 
 }  // namespace
@@ -134,10 +98,11 @@ result<numpy_archive> read_npz(const std::string& path, std::int64_t max_bytes) 
         unzCloseCurrentFile(zip.get()) != UNZ_OK) {
       return damaged;
     }
-    result<numpy_array> array = parse_npy(contents);
+    const result<npy_contents> array = parse_npy(contents);
     const std::string member = name;
-    if (!array) return fail("the archive's ", member, ' ', array.error().why);
-    arrays[member.substr(0, member.rfind(".npy"))] = *std::move(array);
+    if (!array) return fail("the archive's ", member, ": ", array.error().why);
+    arrays[member.substr(0, member.rfind(".npy"))] = {'\'' + array->type + '\'', array->shape,
+                                                      byte_vector{array->elements}};
   }
   return arrays;
 }

@@ -3,7 +3,7 @@
 #include "carina/core/status.hpp"
 #include "carina/graph/tensor.hpp"
 
-/// NumPy's .npy files, of little-endian elements in C order.
+/// A model's inputs and outputs as .npy files.
 namespace carina::driver {
 
 /// The elements in a file, which must have the type and shape of `wanted`. Leading axes of 1 may be
