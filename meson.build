@@ -41,11 +41,12 @@ endforeach
 
 # Reconfigure after adding a file.
 sources = run_command('find', 'tools/engine', 'tools/driver', '-name', '*.cpp', check: true)
-carina = executable('carina', sources.stdout().split(),
+page = run_command('find', 'tools/driver/report/page', '-type', 'f', check: true)
+carina = executable('carina', sources.stdout().split(), carina_embed.process(page.stdout().split()),
   include_directories: 'tools',
   cpp_args: ['-Wshadow', '-DCARINA_VERSION="@0@"'.format(meson.project_version())],
   dependencies: [carina_dep, cpp.find_library('inih', has_headers: 'ini.h'),
-                 cpp.find_library('minizip', has_headers: 'minizip/zip.h')],
+                 cpp.find_library('minizip', has_headers: 'minizip/zip.h'), dependency('threads')],
   install: true)
 
 # What `carina run`, `devices` and `tune` start.
@@ -55,7 +56,8 @@ if opencl.found() and epoxy.found() and cpp.has_header('CL/opencl.hpp')
   gpu_sources = run_command('find', 'tools/gpu', '-name', '*.cpp', check: true)
   executable('carina-gpu', gpu_sources.stdout().split(),
     objects: carina.extract_objects('tools/driver/io.cpp', 'tools/driver/write_files.cpp',
-                                    'tools/driver/npy.cpp', 'tools/engine/formats.cpp'),
+                                    'tools/driver/npy.cpp', 'tools/driver/progress.cpp',
+                                    'tools/engine/formats.cpp'),
     include_directories: 'tools',
     cpp_args: '-Wshadow',
     dependencies: [carina_dep, opencl, epoxy, dependency('threads')],

@@ -66,6 +66,7 @@ set_tests_properties(callers PROPERTIES ENVIRONMENT
 
 add_test(NAME manual
   COMMAND ${CARINA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/manual/check.py $<TARGET_FILE:carina>)
+add_subdirectory(report)
 
 add_executable(edges_example ${PROJECT_SOURCE_DIR}/examples/library/edges.cpp)
 target_include_directories(edges_example SYSTEM PRIVATE ${CARINA_FLATBUFFERS_DIR})

@@ -18,13 +18,27 @@ find_library(CARINA_ZLIB NAMES libz.a z REQUIRED)
 target_include_directories(carina_engine SYSTEM PUBLIC ${CARINA_FLATBUFFERS_DIR})
 
 # The commands are a library so that tests can call them.
-file(GLOB command_sources CONFIGURE_DEPENDS driver/*.cpp)
+file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS driver/*.cpp)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(carina_commands STATIC ${command_sources})
 target_include_directories(carina_commands SYSTEM PRIVATE ${CARINA_JSON_DIR} ${CARINA_INIH_DIR}
                            ${CARINA_MINIZIP_DIR})
 set(driver_libraries ${CARINA_INIH} ${CARINA_MINIZIP} ${CARINA_ZLIB})
-target_link_libraries(carina_commands PUBLIC carina_engine PRIVATE ${driver_libraries})
+find_package(Threads REQUIRED)
+target_link_libraries(carina_commands PUBLIC carina_engine
+                      PRIVATE ${driver_libraries} Threads::Threads)
+
+# The report's style and scripts become string literals now, so that clang-tidy finds them too.
+file(GLOB page_sources CONFIGURE_DEPENDS driver/report/page/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_sources})
+foreach(source IN LISTS page_sources)
+  cmake_path(GET source STEM name)
+  execute_process(COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/embed ${source} OUTPUT_VARIABLE literal
+                  COMMAND_ERROR_IS_FATAL ANY)
+  file(CONFIGURE OUTPUT page/${name}.inc CONTENT "@literal@" @ONLY)
+endforeach()
+set_property(SOURCE driver/report/page.cpp PROPERTY INCLUDE_DIRECTORIES
+             ${CMAKE_CURRENT_BINARY_DIR}/page)
 
 add_executable(carina driver/main.cpp)
 add_executable(carina::driver ALIAS carina)

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from xml.etree import ElementTree
 
 try:
     import numpy
@@ -93,6 +94,37 @@ class Workplace(unittest.TestCase):
 
 
 class Callers(Workplace):
+    def test_trace_viewers_find_each_operation_in_the_debug_database(self):
+        (self.folder / "net.tflite").write_bytes(
+            MODEL.replace(b"functional_1", b']]>"<&,\n\xff\0ab')
+        )
+        summary = json.loads(self.call("net.tflite --enable-debug-db --optimise Size --json"))
+        tables = {
+            table.get("name"): list(csv.DictReader(table.text.strip().splitlines()))
+            for table in ElementTree.parse(self.folder / "output/net_debug.xml").findall("table")
+        }
+        source, perf = ({row["id"]: row for row in tables[name]} for name in ("source", "perf"))
+        self.assertEqual([row["ext_key"] for row in source.values()], [str(i) for i in range(10)])
+        self.assertEqual([row["id"] for row in tables["group"]], list(perf))
+        self.assertEqual(
+            [int(row["op_cycles"]) for row in perf.values()],
+            [layer["cycles"] for layer in summary["layers"]],
+        )
+        commands = self.output().partition(b"COP1")[2][28:]
+        opcodes = {
+            "CONV_2D": 2,
+            "FULLY_CONNECTED": 2,
+            "DEPTHWISE_CONV_2D": 3,
+            "MAX_POOL_2D": 5,
+            "ADD": 6,
+        }
+        found = {}
+        for row in tables["queue"]:
+            operator = source[perf[row["scheduled_id"]]["source_id"]]["operator"]
+            found.setdefault(operator, set()).add(commands[int(row["offset"])])
+        for operator, opcode in opcodes.items():
+            self.assertEqual(found[operator], {opcode}, operator)
+
     @needs_configs
     def test_evaluation_kit(self):
         flags = hardware(
@@ -263,7 +295,7 @@ class Flags(Workplace):
             " --experimental-softmax-int16-neg-exp-range 10.0"
         )
         self.assertEqual((self.output(), self.warnings), (plain, ""))
-        self.call("net.tflite --disable-cascading --enable-debug-db --tensor-allocator=Greedy")
+        self.call("net.tflite --disable-cascading --disable-fwd --tensor-allocator=Greedy")
         self.assertEqual(self.warnings.count("has no effect"), 3)
 
     def test_mistakes_name_what_is_valid(self):

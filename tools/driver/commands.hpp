@@ -62,6 +62,8 @@ struct compile_arguments {
   std::string cop_format = "COP1";
   bool separate_io = false;
   bool json = false;
+  bool report = false;
+  bool debug_database = false;
   verbosity verbose{};
   query asked{};
   std::vector<std::string> warnings{};  ///< About flags that have no effect.
@@ -87,6 +89,14 @@ struct profile_arguments {
   bool json = false;
 };
 status run_profile(const profile_arguments& arguments);
+
+struct report_arguments {
+  std::vector<std::string> compiled;  ///< One or two.
+  std::string model{};                ///< The original, if the curve is wanted.
+  std::string output{};               ///< Empty names it after the first file.
+  target_flags target;
+};
+status run_report(const report_arguments& arguments);
 
 struct sweep_arguments {
   std::string model;

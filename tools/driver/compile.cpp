@@ -4,10 +4,13 @@
 #include <filesystem>
 
 #include "driver/commands.hpp"
+#include "driver/debug_database.hpp"
 #include "driver/io.hpp"
 #include "driver/listings.hpp"
 #include "driver/products.hpp"
+#include "driver/progress.hpp"
 #include "driver/reference_systems.hpp"
+#include "driver/report/page.hpp"
 #include "driver/reports.hpp"
 #include "driver/source_model.hpp"
 #include "engine/compiler.hpp"
@@ -105,21 +108,81 @@ status answer(const query& asked) {
   return written;
 }
 
-/// Writes the compiled model together with its reports, and says so.
-status deliver(const compile_arguments& arguments, const figures& all, const settings& wanted,
-               std::vector<output_file> files) {
-  const std::size_t products = files.size();
-  if (arguments.output_format == "tflite" || arguments.output_format == "raw") {
-    files.push_back(summary_csv(all));
+/// A request, with what has been read for it.
+struct compile_job {
+  const compile_arguments& arguments;
+  job_facts facts;
+  board_info hardware;
+  settings wanted;
+  model source;  ///< Kept only for the reports that need it.
+
+  std::string path_of(const output_file& file) const {
+    return (std::filesystem::path{arguments.output_dir} / file.name).string();
   }
+};
+
+result<output_file> html_report(const compile_job& job, const compiled_model& compiled,
+                                std::int64_t file_bytes, std::string_view failure = {}) {
+  const progress shown{"Sweeping SRAM against cycles for the report"};
+  figures all{job.facts, compiled};
+  if (status measured = measure(all); !measured) return measured;
+  result<account> build = account_of(all);
+  if (!build) return build.error();
+  build->file_bytes = file_bytes;
+  result<model> part = part_to_compile(job.source, job.arguments);
+  if (!part) return part.error();
+  result<vector<sweep_point>> curve = engine::sweep(*std::move(part), job.hardware.target);
+  if (!curve) return curve.error();
+  report_contents contents{
+      .curve = *std::move(curve),
+      .goal = std::string{describe(job.wanted).view()},
+      .sram_limit_bytes = firmware::tighter(job.wanted.sram_bytes, job.hardware.sram_bytes),
+      .failure = std::string{failure.substr(0, failure.find("; live at the peak"))}};
+  contents.builds.push_back(*std::move(build));
+  return output_file{job.facts.network + "_report.html", page_of(contents)};
+}
+
+/// A model that was refused for what it needs gets a report of the nearest miss.
+status with_report(const compile_job& job, status refusal) {
+  result<model> part = part_to_compile(job.source, job.arguments);
+  if (!part) return refusal;
+  const result<compiled_model> nearest =
+      with_progress("Compiling without limits for the report", [&] {
+        return compile_regardless(*std::move(part), job.hardware, job.wanted, job.arguments);
+      });
+  if (!nearest) return refusal;
+  const result<output_file> page = html_report(job, *nearest, 0, refusal.why.view());
+  const status written = page ? write_file(job.path_of(*page), page->contents) : page.error();
+  if (!written) return fail(refusal.why, "\n  and there is no report: ", written.why);
+  return fail(refusal.why, "\n  see ", job.path_of(*page));
+}
+
+/// Adds those that the command line asks for.
+status add_reports(const compile_job& job, const figures& all, std::vector<output_file>& files) {
+  const compile_arguments& arguments = job.arguments;
+  const bool is_model_file =
+      arguments.output_format == "tflite" || arguments.output_format == "raw";
+  if (is_model_file) files.push_back(summary_csv(all));
   if (arguments.verbose.has(topic::performance)) files.push_back(per_layer_csv(all));
+  if (arguments.debug_database) files.push_back(debug_database(all, job.source.main()));
+  if (!arguments.report) return {};
+  result<output_file> page =
+      html_report(job, all.compiled, is_model_file ? files.front().contents.size() : 0);
+  if (!page) return about(arguments.model, page.error());
+  files.push_back(*std::move(page));
+  return {};
+}
+
+/// Writes the compiled model together with its reports, and says so.
+status deliver(const compile_job& job, const figures& all, std::vector<output_file> files) {
+  const compile_arguments& arguments = job.arguments;
+  const std::size_t products = files.size();
+  if (status added = add_reports(job, all, files); !added) return added;
   if (status written = write_files(arguments.output_dir, files); !written) return written;
 
   std::vector<std::string> paths;
   paths.reserve(files.size());
-  for (const output_file& file : files) {
-    paths.push_back((std::filesystem::path{arguments.output_dir} / file.name).string());
-  }
+  for (const output_file& file : files) paths.push_back(job.path_of(file));
   if (arguments.json) {
     print_json(all, paths);
     return {};
@@ -128,8 +191,9 @@ status deliver(const compile_arguments& arguments, const figures& all, const set
   for (std::size_t i = 0; i < products; ++i) {
     print_line("Wrote ", printable(paths[i]), " (", kib(files[i].contents.size()), ") for ",
                chosen.target.accelerator.name, ", ", printable(chosen.system), ", ",
-               printable(chosen.memory_mode), ", ", describe(wanted));
+               printable(chosen.memory_mode), ", ", describe(job.wanted));
   }
+  if (arguments.report) print_line("Wrote ", printable(paths.back()));
   print_summary(all);
   return {};
 }
@@ -150,19 +214,24 @@ status run_compile(const compile_arguments& arguments) {
   if (status marked = keep_on_cpu(source, arguments.ignored_operators); !marked) return marked;
 
   const settings wanted = settings_of(arguments, *chosen);
-  const job_facts job{std::filesystem::path{arguments.model}.stem().string(), *chosen,
-                      wanted.sram_bytes, source.nodes.count(), filter_bytes_of(source)};
+  const compile_job job{arguments,
+                        {std::filesystem::path{arguments.model}.stem().string(), *chosen,
+                         wanted.sram_bytes, source.nodes.count(), filter_bytes_of(source)},
+                        {chosen->system, chosen->target, chosen->sram_bytes, chosen->flash_bytes},
+                        wanted,
+                        arguments.report || arguments.debug_database ? input->model : model{}};
   const verbosity shown = arguments.json ? verbosity{} : arguments.verbose;
-  list_before_compiling(shown, job, source);
+  list_before_compiling(shown, job.facts, source);
 
-  const board_info hardware{chosen->system, chosen->target, chosen->sram_bytes,
-                            chosen->flash_bytes};
-  result<products> made = make_products(std::move(input->model), hardware, wanted, arguments);
-  if (!made) return about(arguments.model, made.error());
-  figures all{job, made->compiled};
+  result<products> made = with_progress("Compiling", [&] {
+    return make_products(std::move(input->model), job.hardware, wanted, arguments);
+  });
+  if (!made)
+    return about(arguments.model, arguments.report ? with_report(job, made.error()) : made.error());
+  figures all{job.facts, made->compiled};
   if (const status measured = measure(all); !measured) return about(arguments.model, measured);
   status outcome = list_after_compiling(shown, all);
-  if (outcome) outcome = deliver(arguments, all, wanted, std::move(made->files));
+  if (outcome) outcome = deliver(job, all, std::move(made->files));
   if (outcome && shown.has(topic::timing)) {
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     print_line("Compiling took ", decimal(taken.count(), 3), " s");

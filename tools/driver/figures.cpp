@@ -100,7 +100,7 @@ status measure(figures& made) {
   std::vector<total> layers(compiled.layers.size());
   total whole;
   bool separate_io = false;
-  const npu_operation* operation = compiled.operations.data();
+  int run = 0;
   for (const node& n : g.nodes) {
     if (!n.is<op::ethos_u>()) continue;
     const result<npu::isa::payload> payload = npu::isa::payload_of(g, n);
@@ -109,9 +109,12 @@ status measure(figures& made) {
     const result<npu::stream_profile> stream = npu::profile_stream(payload->commands, t);
     if (!stream) return stream.error();
     for (const npu::kernel_profile& kernel : stream->kernels) {
-      layers[operation++->layer].add(kernel);
+      const int layer = compiled.operations[std::ssize(made.operations)].layer;
+      made.operations.push_back({run, kernel.at.offset, layer});
+      layers[layer].add(kernel);
       whole.add(kernel);
     }
+    ++run;
   }
 
   made.memory = memory_of(compiled, t, separate_io);

@@ -49,6 +49,13 @@ struct layer_figures {
   work_figures work{};
 };
 
+/// Where a kernel operation, or a chain, starts.
+struct operation_place {
+  int run = 0;
+  int offset = 0;  ///< In bytes, from the start of the run's commands.
+  int layer = 0;
+};
+
 /// One thing that a memory holds.
 struct memory_use {
   int area;
@@ -72,6 +79,7 @@ struct figures {
   std::vector<memory_use> memory{};
   work_figures whole{};
   std::vector<layer_figures> layers{};  ///< The NPU's, then the CPU's.
+  std::vector<operation_place> operations{};
 
   std::int64_t bytes_in(int area) const;
   double seconds() const { return static_cast<double>(whole.cycles) / job.chosen.target.clock_hz; }

@@ -1,10 +1,9 @@
-#include <algorithm>
-#include <cstdint>
 #include <string_view>
 
 #include "carina/npu/isa/disassemble.hpp"
 #include "carina/npu/isa/operands.hpp"
 #include "driver/commands.hpp"
+#include "driver/compiled_file.hpp"
 #include "driver/io.hpp"
 #include "driver/raw_format.hpp"
 
@@ -14,36 +13,7 @@ namespace {
 namespace isa = npu::isa;
 
 void print_sizes(const model_file& file, const vector<isa::compiled_run>& runs) {
-  const graph& g = file.model.main();
-  std::int64_t commands = 0;
-  std::int64_t constants = 0;
-  std::int64_t cache = 0;
-  vector<const char*> counted;
-  vector<bool> is_cache(g.tensors.size());
-  for (const isa::compiled_run& run : runs) {
-    const node& n = g.nodes[run.node];
-    commands += std::ssize(run.payload.commands);
-    // Runs usually share their constants.
-    if (const bytes data = g.input_of(n, isa::operand::constants).data;
-        !counted.contains(data.data())) {
-      counted.push_back(data.data());
-      constants += std::ssize(data);
-    }
-    if (n.inputs[isa::operand::cache] != n.inputs[isa::operand::scratch]) {
-      is_cache[n.inputs[isa::operand::cache]] = true;
-      cache = std::max(cache, g.input_of(n, isa::operand::cache).size_bytes());
-    }
-  }
-  std::int64_t arena = 0;
-  std::int64_t state = 0;
-  for (int index = 0; index < g.tensors.count(); ++index) {
-    const tensor& t = g.tensors[index];
-    if (t.variable && t.arena_offset == none) state += t.size_bytes();
-    if (t.arena_offset == none || is_cache[index]) continue;
-    if (runs.front().payload.separate_io && (g.inputs.contains(index) || g.outputs.contains(index)))
-      continue;
-    arena = std::max(arena, t.arena_offset + t.size_bytes());
-  }
+  const auto [arena, state, cache, constants, commands] = sizes_of(file.model.main(), runs);
   print_line("Target     ", runs.front().payload.accelerator.name);
   print_line("Arena      ", arena, " bytes");
   if (state > 0) print_line("State      ", state, " bytes, which the runtime adds to the arena");

@@ -46,9 +46,22 @@ void add_system_flags(CLI::App& command, target_flags& flags) {
 void add_target_flags(CLI::App& command, target_flags& flags) {
   command
       .add_option("--accelerator-config", flags.accelerator,
-                  "ethos-u55-32, -64, -128 or -256 (the default); ethos-u65-256 or -512")
+                  "ethos-u55-32, -64, -128 or -256 (the default); ethos-u65-256 or -512; "
+                  "ethos-u85-128, -256, -512, -1024 or -2048")
       ->type_name("NAME");
   add_system_flags(command, flags);
+  command
+      .add_option(
+          "--board", flags.board,
+          "A ready-made board, such as corstone_300, in place of the accelerator and system")
+      ->type_name("NAME")
+      ->excludes("--accelerator-config", "--config", "--system-config", "--memory-mode");
+}
+
+/// For a command that finds the accelerator in a compiled file.
+void add_memory_flags(CLI::App& command, target_flags& flags) {
+  add_target_flags(command, flags);
+  command.get_option("--accelerator-config")->description("Optional; it must match the file's");
 }
 
 /// CLI11 would read a leading zero as octal.
@@ -60,12 +73,6 @@ std::string check_byte_count(std::string& digits) {
 }
 
 void add_firmware_flags(CLI::App& command, compile_arguments& arguments) {
-  command
-      .add_option(
-          "--board", arguments.target.board,
-          "A ready-made board, such as corstone_300, in place of the accelerator and system")
-      ->type_name("NAME")
-      ->excludes("--accelerator-config", "--config", "--system-config", "--memory-mode");
   command
       .add_option("--output-format", arguments.output_format,
                   "A .tflite file (the default), a NumPy archive, or source for Carina's runtime, "
@@ -100,6 +107,8 @@ compile_arguments& add_compile(CLI::App& command, action& chosen) {
       .add_option("--output-dir", arguments.output_dir,
                   "Where MODEL_vela.tflite goes (default: output)")
       ->type_name("DIR");
+  command.add_flag("--report", arguments.report,
+                   "Write MODEL_report.html, even if the model does not fit");
   add_firmware_flags(command, arguments);
   return arguments;
 }
@@ -136,9 +145,30 @@ void add_profile(CLI::App& app, action& chosen) {
       *app.add_subcommand("profile", "Model a compiled model's NPU cycles, by layer and cause");
   profile_arguments& arguments = bind(command, chosen, run_profile);
   add_compiled_file(command, arguments.compiled);
-  add_target_flags(command, arguments.target);
-  command.get_option("--accelerator-config")->description("Optional; it must match the file's");
+  add_memory_flags(command, arguments.target);
   command.add_flag("--json", arguments.json, "Print JSON");
+}
+
+void add_report(CLI::App& app, action& chosen) {
+  CLI::App& command = *app.add_subcommand(
+      "report", "Draw a compiled model's memory and cycles as HTML, or compare two");
+  report_arguments& arguments = bind(command, chosen, run_report);
+  command
+      .add_option("compiled", arguments.compiled,
+                  "One or two .tflite or .npz files from Carina or Vela")
+      ->type_name("FILE")
+      ->required()
+      ->expected(1, 2)
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  add_memory_flags(command, arguments.target);
+  command
+      .add_option("--model", arguments.model,
+                  "The original, to add its curve of SRAM against cycles")
+      ->type_name("FILE");
+  command
+      .add_option("-o,--output", arguments.output,
+                  "Default: output/NAME_report.html, or NAME_comparison.html")
+      ->type_name("FILE");
 }
 
 void add_sweep(CLI::App& app, action& chosen) {
@@ -151,7 +181,6 @@ void add_sweep(CLI::App& app, action& chosen) {
   command.add_flag("--json", arguments.json, "Print JSON");
 }
 
-/// A cause may go on over indented lines. Any other line break comes from a name, and is escaped.
 constexpr std::pair<const char*, const char*> gpu_commands[] = {
     {"run", "Run a model on a GPU, or on the reference kernels"},
     {"devices", "List the GPUs, and the policies that each gets"},
@@ -180,6 +209,7 @@ int run(int argc, char** argv) {
   add_verify(app, chosen);
   add_inspect(app, chosen);
   add_profile(app, chosen);
+  add_report(app, chosen);
   add_sweep(app, chosen);
   for (const auto& [name, summary] : gpu_commands) {
     if (argc > 1 && argv[1] == std::string_view{name}) return hand_over_to_gpu_program(argv);

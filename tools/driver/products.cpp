@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "carina/firmware/edges.hpp"
 #include "carina/firmware/sources/c_source.hpp"
 #include "carina/firmware/sources/cpp_header.hpp"
 #include "carina/firmware/sources/tflite_micro.hpp"
@@ -12,6 +13,8 @@
 
 namespace carina::driver {
 namespace {
+
+bool is_for_runtime(const std::string& format) { return format == "header" || format == "c"; }
 
 using sources = result<vector<firmware::source_file>>;
 
@@ -43,7 +46,7 @@ result<calling_convention> convention_of(const compile_arguments& arguments) {
   if (arguments.separate_io && format == "tflite-micro") {
     return fail("--separate-io-regions does not apply to --output-format ", format);
   }
-  if ((second || arguments.tensor_alignment != 16) && (format == "header" || format == "c")) {
+  if ((second || arguments.tensor_alignment != 16) && is_for_runtime(format)) {
     return fail("--cop-format and --cpu-tensor-alignment do not apply to --output-format ", format);
   }
   if (!second) return calling_convention{arguments.tensor_alignment, cop1};
@@ -79,7 +82,7 @@ result<products> make_products(model source, const board_info& hardware, const s
   if (!firmware::is_identifier(name.view())) return fail("--name ", name, " is not an identifier");
   const result<calling_convention> convention = convention_of(arguments);
   if (!convention) return convention.error();
-  if (format == "header" || format == "c") {
+  if (is_for_runtime(format)) {
     return for_runtime(std::move(source), hardware, wanted, format, name.view());
   }
 
@@ -89,6 +92,23 @@ result<products> make_products(model source, const board_info& hardware, const s
   const sources written =
       firmware::write_tflite_micro(made->compiled.model, made->files.front().contents, name.view());
   return with_sources(std::move(made->compiled), written);
+}
+
+result<model> part_to_compile(model source, const compile_arguments& arguments) {
+  if (!is_for_runtime(arguments.output_format)) return source;
+  if (const auto trimmed = firmware::trim_edges(source); !trimmed) return trimmed.error();
+  return source;
+}
+
+result<compiled_model> compile_regardless(model part, const board_info& hardware,
+                                          const settings& wanted,
+                                          const compile_arguments& arguments) {
+  const result<calling_convention> convention = convention_of(arguments);
+  if (!convention) return convention.error();
+  compile_options options = firmware::options_for(hardware, wanted);
+  options.convention = *convention;
+  options.may_exceed_limit = true;
+  return engine::compile(std::move(part), hardware.target, options);
 }
 
 }  // namespace carina::driver

@@ -7,9 +7,9 @@
 
 #include "carina/npu/timing/model_profile.hpp"
 #include "driver/commands.hpp"
+#include "driver/compiled_file.hpp"
 #include "driver/io.hpp"
 #include "driver/raw_format.hpp"
-#include "driver/spelling.hpp"
 
 namespace carina::driver {
 namespace {
@@ -106,16 +106,8 @@ void print_summary(const npu::model_profile& profile, const chosen_target& chose
 status run_profile(const profile_arguments& arguments) {
   const result<model_file> file = read_compiled_model(arguments.compiled);
   if (!file) return file.error();
-  const auto runs = npu::isa::runs_of(file->model.main());
-  if (!runs) return about(arguments.compiled, runs.error());
-
-  target_flags flags = arguments.target;
-  const std::string_view accelerator = runs->front().payload.accelerator.name;
-  if (!flags.accelerator.empty() && !equal_ignoring_case(flags.accelerator, accelerator)) {
-    return fail(arguments.compiled, ": compiled for ", accelerator, ", not ", flags.accelerator);
-  }
-  flags.accelerator = accelerator;
-  const result<chosen_target> chosen = choose_target(flags);
+  const result<chosen_target> chosen =
+      target_of(arguments.compiled, file->model.main(), arguments.target);
   if (!chosen) return chosen.error();
 
   const result<npu::model_profile> profile = npu::profile_model(file->model, chosen->target);

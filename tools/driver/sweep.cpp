@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "driver/commands.hpp"
+#include "driver/progress.hpp"
 #include "driver/source_model.hpp"
 #include "engine/compiler.hpp"
 
@@ -43,7 +44,9 @@ status run_sweep(const sweep_arguments& arguments) {
   if (!chosen) return chosen.error();
   result<model_file> input = read_source_model(arguments.model);
   if (!input) return input.error();
-  const result<vector<sweep_point>> curve = engine::sweep(std::move(input->model), chosen->target);
+  const result<vector<sweep_point>> curve = with_progress("Sweeping SRAM against cycles", [&] {
+    return engine::sweep(std::move(input->model), chosen->target);
+  });
   if (!curve) return about(arguments.model, curve.error());
   (arguments.json ? print_json : print_table)(*curve);
   return {};

@@ -40,6 +40,8 @@ inline void add_output_flags(CLI::App& command, compile_arguments& arguments) {
       ->transform(CLI::IsMember({"COP1", "COP2"}, CLI::ignore_case));
   command.add_flag("--separate-io-regions", arguments.separate_io,
                    "Put inputs in region 3 and outputs in region 4; needs COP2");
+  command.add_flag("--enable-debug-db", arguments.debug_database,
+                   "Write MODEL_debug.xml, which maps commands to operators");
   command.add_flag("--json", arguments.json, "Print JSON, and nothing else");
 }
 
@@ -120,8 +122,7 @@ inline void add_obsolete_flags(CLI::App& command, std::vector<std::string>& warn
       {"--disable-cascading", always_on},
       {"--disable-buffering", always_on},
       {"--disable-ifm-reuse", "a layer's output may still overwrite its input"},
-      {"--force-symmetric-int-weights", "weights keep their zero points"},
-      {"--enable-debug-db", "no debug database is written; see --verbose-performance"}};
+      {"--force-symmetric-int-weights", "weights keep their zero points"}};
   for (const auto& each : switches) {
     command.add_flag_callback(each.first, [warn, each] { warn(each.first, each.second); })
         ->group(group);

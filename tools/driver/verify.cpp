@@ -4,6 +4,7 @@
 
 #include "driver/commands.hpp"
 #include "driver/io.hpp"
+#include "driver/progress.hpp"
 #include "driver/raw_format.hpp"
 
 namespace carina::driver {
@@ -13,6 +14,18 @@ namespace {
 bool is_compiled(const graph& g) {
   return std::ranges::any_of(g.nodes, [](const node& n) { return n.is<op::ethos_u>(); }) ||
          std::ranges::any_of(g.tensors, [](const tensor& t) { return t.arena_offset != none; });
+}
+
+result<npu::sim::verification> simulate(const model& original, const model& compiled,
+                                        const verify_arguments& arguments) {
+  progress shown{"Verifying"};
+  const auto show = [&shown](int done, int total) {
+    shown.update(text::of("Verifying inference ", done + 1, " of ", total).view(),
+                 1.0 * done / total);
+  };
+  return engine::verify(
+      original, compiled,
+      {.seed = arguments.seed, .inferences = arguments.inferences, .progress = show});
 }
 
 void print_details(const npu::sim::verification& seen) {
@@ -34,8 +47,7 @@ status run_verify(const verify_arguments& arguments) {
   if (!is_compiled(compiled->model.main())) {
     return fail(arguments.compiled, ": not a compiled model; the original comes first");
   }
-  const auto seen = engine::verify(original->model, compiled->model,
-                                   {.seed = arguments.seed, .inferences = arguments.inferences});
+  const auto seen = simulate(original->model, compiled->model, arguments);
   if (!seen) {
     return fail("cannot compare ", arguments.compiled, " with ", arguments.original, ": ",
                 seen.error().why);

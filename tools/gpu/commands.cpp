@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <utility>
 
 #include "carina/gpu/cache.hpp"
@@ -11,6 +10,7 @@
 #include "carina/graph/limits.hpp"
 #include "carina/graph/operands.hpp"
 #include "driver/io.hpp"
+#include "driver/progress.hpp"
 #include "gpu/engine.hpp"
 #include "gpu/npy.hpp"
 
@@ -157,6 +157,17 @@ std::vector<gpu::tuning_task> tasks_of(const graph& prepared, const gpu::plan_op
   return tasks;
 }
 
+status search(const opened_device& opened, std::vector<gpu::tuning_task>& tasks, double seconds) {
+  progress shown{"Tuning"};
+  return gpu::tune(*opened.device, opened.options, tasks, seconds, [&](double spent, int trials) {
+    const auto improved = std::ranges::count_if(tasks, &gpu::tuning_task::improved);
+    shown.update(text::of("Tuning: ", trials, " trials, ", improved, " of ", tasks.size(),
+                          " shapes improved")
+                     .view(),
+                 spent / seconds);
+  });
+}
+
 void print_tasks(const std::vector<gpu::tuning_task>& tasks) {
   for (const gpu::tuning_task& task : tasks) {
     const gpu::gemm_shape& s = task.gemm_size;
@@ -232,16 +243,7 @@ status run_tune(const tune_arguments& arguments) {
 
   std::vector<gpu::tuning_task> tasks = tasks_of(g, opened->options);
   if (tasks.empty()) return fail(arguments.model, ": it has no layers with weights to tune");
-  double shown = 0;
-  const auto progress = [&](double spent, int trials) {
-    if (spent < shown) return;
-    shown = spent + std::clamp(arguments.seconds / 20, 1.0, 10.0);
-    std::fprintf(stderr, "%.0f of %.0f s: %d trials, %td of %zu shapes improved\n", spent,
-                 arguments.seconds, trials,
-                 std::ranges::count_if(tasks, &gpu::tuning_task::improved), tasks.size());
-  };
-  const status searched =
-      gpu::tune(*opened->device, opened->options, tasks, arguments.seconds, progress);
+  const status searched = search(*opened, tasks, arguments.seconds);
   if (!searched) return about(arguments.model, searched);
   print_tasks(tasks);
   if (arguments.header.empty()) return {};

@@ -29,7 +29,9 @@ struct npu_layer {
 struct npu_buffer {
   std::string_view name{};  ///< Of the tensor that it holds first, or helps to compute.
   carina::shape shape{};
-  int ring_rows = 0;  ///< 0 unless it keeps only some rows at a time.
+  std::int64_t offset = 0;     ///< In its region.
+  std::int64_t row_bytes = 1;  ///< Room is reserved in whole rows.
+  int ring_rows = 0;           ///< 0 unless it keeps only some rows at a time.
 };
 
 /// What a command stream does not say about a kernel operation, or a chain of them.

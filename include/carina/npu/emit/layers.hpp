@@ -13,11 +13,14 @@ namespace carina::npu {
 constexpr void list_layers(const graph& g, const problem& p, const schedule& plan,
                            compiled_model& out) {
   for (int index = 0; index < p.flow.storages.count(); ++index) {
-    const int held = p.flow.storages[index].tensor;
-    const int ring_rows = plan.placements[index].ring_rows;
-    out.buffers.push_back(held == none
-                              ? npu_buffer{.ring_rows = ring_rows}
-                              : npu_buffer{g.tensors[held].name, g.tensors[held].shape, ring_rows});
+    const storage& s = p.flow.storages[index];
+    const placement& place = plan.placements[index];
+    npu_buffer& added = out.buffers.push_back({.offset = place.offset,
+                                               .row_bytes = s.row_bytes_in(place.layout),
+                                               .ring_rows = place.ring_rows});
+    if (s.tensor == none) continue;
+    added.name = g.tensors[s.tensor].name;
+    added.shape = g.tensors[s.tensor].shape;
   }
   vector<int> layer_of_node(g.nodes.size(), none);
   std::int64_t live_bytes = 0;
