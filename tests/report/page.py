@@ -118,8 +118,9 @@ class Browser(Workplace):
         copy = self.folder / "probed.html"
         copy.write_text(page.replace("<body>", "<body>" + probe, 1))
         flags = (
-            "--headless --no-sandbox --disable-gpu --disable-dev-shm-usage --no-first-run "
-            f"--disable-background-networking --no-proxy-server --window-size={width},900 --dump-dom"
+            "--headless --dump-dom --no-sandbox --disable-gpu --disable-dev-shm-usage "
+            "--no-first-run --disable-background-networking --no-proxy-server "
+            f"--window-size={width},900"
         )
         offline = "--host-resolver-rules=MAP * ~NOTFOUND"
         line = [CHROMIUM, *flags.split(), offline, f"--user-data-dir={self.folder}/browser"]

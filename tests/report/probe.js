@@ -8,14 +8,17 @@ addEventListener('load', () => {
   const texts = selector => all(selector).map(element => element.innerText);
   const rows = selector => all(selector).map(row => [...row.cells].map(cell => cell.innerText));
   const box = element => element.getBoundingClientRect();
-  const tensors = () => all('#memory tr.tensor').map(row =>
-    [row.querySelector('.name').title, Number(row.cells[2].innerText.replaceAll(',', ''))]);
+  const tensors = () => all('#memory tr.tensor')
+                          .map(row => [row.querySelector('.name').title,
+                                 Number(row.cells[2].innerText.replaceAll(',', ''))]);
 
   function crowdedLabels(plot) {
     const labels = all('.label', plot);
-    const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-    return labels.flatMap((a, i) => labels.slice(0, i).filter(b => overlap(box(a), box(b)))
-      .map(b => `${a.innerText} on ${b.innerText}`));
+    const overlap = (a, b) =>
+      a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+    return labels.flatMap((a, i) => labels.slice(0, i)
+                            .filter(b => overlap(box(a), box(b)))
+                            .map(b => `${a.innerText} on ${b.innerText}`));
   }
 
   function spills(element) {
@@ -44,7 +47,8 @@ addEventListener('load', () => {
     title: texts('h1')[0],
     text: document.body.innerText,
     failure: texts('#failure'),
-    headlines: Object.fromEntries(['sram', 'cycles', 'flash'].map(id => [id, texts(`#headline-${id} .exact`)])),
+    headlines: Object.fromEntries(
+      ['sram', 'cycles', 'flash'].map(id => [id, texts(`#headline-${id} .exact`)])),
     peak: tensors(),
     peakHeading: texts('.contents h4')[0],
     ticks: texts('#memory .label.x'),
@@ -59,7 +63,8 @@ addEventListener('load', () => {
     scripts: all('script').length,
     colours: all('canvas').map(colours),
     crowded: all('.plot').flatMap(crowdedLabels),
-    spilt: all('.label, td, th, .card, .finding, .alert, .tools').filter(spills).map(e => e.innerText),
+    spilt:
+      all('.label, td, th, .card, .finding, .alert, .tools').filter(spills).map(e => e.innerText),
     scrollsSideways: document.documentElement.scrollWidth > document.documentElement.clientWidth,
     clicked: drag(0.6, 0.6),
     zoomed: drag(0.4, 0.5),

@@ -19,6 +19,10 @@ constexpr const char* scripts[] = {
     ,
 #include "plot.inc"
     ,
+#include "timeline.inc"
+    ,
+#include "contents.inc"
+    ,
 #include "memory.inc"
     ,
 #include "cycles.inc"

@@ -1,6 +1,8 @@
 // Elements, numbers and names. Text reaches the page only as text nodes, never as markup.
 
-/** `el('td.number', {title}, ...children)`. The properties may be left out, and a child be false. */
+/**
+ * `el('td.number', {title}, ...children)`. The properties may be left out, and a child be false.
+ */
 function el(selector, ...children) {
   const [tag, ...classes] = selector.split('.');
   const made = document.createElement(tag);
@@ -10,7 +12,8 @@ function el(selector, ...children) {
     Object.assign(made, properties);
     Object.assign(made.style, style);
   }
-  for (const child of children.flat(3)) if (child) made.append(child);
+  for (const child of children.flat(3))
+    if (child) made.append(child);
   return made;
 }
 
@@ -56,8 +59,8 @@ const key = (colour, meaning) => el('span.key', swatch(colour), meaning);
 /** Parts are `[amount, colour]`, and `total` would fill the bar. */
 function bar(parts, total) {
   const shown = parts.filter(([amount]) => amount > 0);
-  return el('div.bar', shown.map(([amount, background]) =>
-    el('span', {style: {width: `${(100 * amount) / total}%`, background}})));
+  return el('div.bar', shown.map(([amount,
+    background]) => el('span', {style: {width: `${(100 * amount) / total}%`, background}})));
 }
 
 /** Columns are `[heading, width, class]`. Each row is a list of cells. */
@@ -65,8 +68,7 @@ function table(columns, rows = []) {
   const cells = (tag, row) =>
     row.map((cell, i) => el(columns[i][2] ? `${tag}.${columns[i][2]}` : tag, cell));
   const body = el('tbody');
-  const root = el('table',
-    el('colgroup', columns.map(([, width]) => el('col', {style: {width}}))),
+  const root = el('table', el('colgroup', columns.map(([, width]) => el('col', {style: {width}}))),
     el('thead', el('tr', cells('th', columns.map(([heading]) => heading)))), body);
   const add = (row, kind) => body.appendChild(el(kind ? `tr.${kind}` : 'tr', cells('td', row)));
   for (const row of rows) add(row);
@@ -92,8 +94,13 @@ function longTable(columns, items, rowOf, first) {
 /** Buttons of which one is down: at first, the first. */
 function choice(labels, choose) {
   const press = chosen => buttons.forEach((b, i) => b.setAttribute('aria-pressed', i === chosen));
-  const buttons = labels.map((label, i) =>
-    el('button', {onclick: () => { press(i); choose(i); }}, label));
+  const buttons = labels.map((label, i) => el('button', {
+    onclick: () => {
+      press(i);
+      choose(i);
+    }
+  },
+                               label));
   press(0);
   return el('span.choice', buttons);
 }
@@ -101,13 +108,12 @@ function choice(labels, choose) {
 /** A, or B. */
 const letter = build => el(`span.letter.${build.letter}`, build.letter);
 
-function section(id, title, ...contents) {
-  return el('section', {id}, el('h2', title), contents);
-}
+function section(id, title, ...contents) { return el('section', {id}, el('h2', title), contents); }
 
 /** One build has the whole width, and two stand side by side. */
 function perBuild(builds, draw) {
   if (builds.length === 1) return draw(builds[0]);
-  return el('div.pair', builds.map(build =>
-    el('div', el('h3.build', letter(build), el('bdi.name', build.label)), draw(build))));
+  return el('div.pair',
+    builds.map(
+      build => el('div', el('h3.build', letter(build), el('bdi.name', build.label)), draw(build))));
 }

@@ -1,13 +1,20 @@
 // A canvas with axes. Marks are painted, since there may be a million; words are elements.
 
-const ink = {text: '#1c2430', grid: '#e8ebf0', curve: '#7c8aa0', accent: '#2459d6', bad: '#c4302b'};
+const ink = {
+  text: '#1c2430',
+  grid: '#e8ebf0',
+  curve: '#7c8aa0',
+  accent: '#2459d6',
+  bad: '#c4302b'
+};
 const plots = [];
 const tooltip = el('div.tooltip', {hidden: true});
 
 function showTooltip(event, lines) {
   tooltip.hidden = !lines;
   if (!lines) return;
-  tooltip.replaceChildren(...lines.filter(Boolean).map((line, i) => el(i ? 'div' : 'strong', line)));
+  tooltip.replaceChildren(
+    ...lines.filter(Boolean).map((line, i) => el(i ? 'div' : 'strong', line)));
   const room = document.documentElement.clientWidth - tooltip.offsetWidth - 8;
   tooltip.style.left = `${Math.min(event.clientX + 14, room)}px`;
   tooltip.style.top = `${Math.min(event.clientY + 16, innerHeight - tooltip.offsetHeight - 8)}px`;
