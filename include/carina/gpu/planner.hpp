@@ -204,8 +204,8 @@ class planner {
       shape part = whole;
       part[axis] = n.is<op::unpack>() ? 1 : g_.tensors[output].shape[axis];
       if (links_.exported[output] || !links_.readers[output].empty()) {
-        add_movement(shop_, part, {slice_route(rows_of(data), whole, axes)}, fill_of(g_, n),
-                     make_room(output, part.from_back(0), n.name()));
+        const destination out = make_room(output, part.from_back(0), n.name());
+        add_movement(shop_, part, {slice_route(rows_of(data), whole, axes)}, fill_of(g_, n), out);
       }
       axes[axis].first += part[axis];
     }

@@ -135,9 +135,10 @@ inline view add_interleaving(workshop& shop, const gemm_job& job) {
   }
   const code origin = job.interleaved_origin(w, block);
   for (int k = 0; k < 4; ++k) {
-    store(w, to, {w.integer("$ * 4 + $", {quad, k}), origin},
-          {w.let("vec4", "vec4($, $, $, $)",
-                 {lane(rows[0], k), lane(rows[1], k), lane(rows[2], k), lane(rows[3], k)})});
+    const code column =
+        w.let("vec4", "vec4($, $, $, $)",
+              {lane(rows[0], k), lane(rows[1], k), lane(rows[2], k), lane(rows[3], k)});
+    store(w, to, {w.integer("$ * 4 + $", {quad, k}), origin}, {column});
   }
   shop.add(std::move(w), "interleave A");
   return to;

@@ -77,7 +77,8 @@ struct lowering<op::quantize> {
     const formula product = rescaled(widened(c, from), factor);
     if (to.element_bytes() <= 2 || to.zero_point == 0) return c.store(to, product);
     // The hardware adds no zero point to an int32 result.
-    store_wrapping(c, to, operation::add, c.let(product), c.constant(to.zero_point));
+    const array zero_point = c.constant(to.zero_point);
+    store_wrapping(c, to, operation::add, c.let(product), zero_point);
   }
 };
 

@@ -46,13 +46,14 @@ constexpr array logarithm(context& c, const array& x) {
   const array top = normalised(c, x, zeros);
   // 1 where the mantissa is `top` times the root of 2, and 0 where it is `top`.
   const array raised = c.let(c.let(leading_zeros(high_product(c, x, root_of_half))) - zeros);
-  const array lifted = c.let(high_product(c, top, root_of_half) * c.let(raised + raised));
+  const array doubling = c.let(raised + raised);
+  const array lifted = c.let(high_product(c, top, root_of_half) * doubling);
   const array mantissa = c.let(lifted + c.let(top * c.let(1 - raised)));
 
   const array halves = c.let(c.let(zeros + zeros) + raised);
   const array power = c.let(c.let(halves * -fixed::q(6, 0.5)) + fixed::q(6, 12.75));
-  const array sum =
-      c.let(high_product(c, power, fixed::q(0, std::numbers::ln2)) + log_of_mantissa(c, mantissa));
+  const array fraction = log_of_mantissa(c, mantissa);
+  const array sum = c.let(high_product(c, power, fixed::q(0, std::numbers::ln2)) + fraction);
   return c.let(sum + sum);
 }
 
