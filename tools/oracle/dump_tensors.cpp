@@ -37,7 +37,8 @@ void write_tensor(const graph& g, int index, bytes value) {
 status for_each_inference(const graph& g, auto run) {
   const std::string all{std::istreambuf_iterator<char>{std::cin}, {}};
   bytes rest = all;
-  for (std::size_t before = 0; before != rest.size() && !rest.empty();) {
+  for (std::size_t before = SIZE_MAX;
+       before != rest.size() && (!rest.empty() || g.inputs.empty());) {
     before = rest.size();
     vector<byte_vector> inputs;
     for (const int input : g.inputs) {

@@ -60,9 +60,9 @@ def verdicts(model: Path, args: argparse.Namespace) -> dict[str, Verdict]:
         judge = Judge(args.program, model, args.seed, args.inferences)
     except (RuntimeError, ValueError) as error:
         return {"interpreter": ("unjudged", str(error))}
-    reading = subprocess.run([args.program, model], input="", capture_output=True, text=True)
+    reading = subprocess.run([args.program, model], input=b"", capture_output=True, check=False)
     if reading.returncode == 1:
-        return {"interpreter": ("refused", reading.stderr)}
+        return {"interpreter": ("refused", reading.stderr.decode(errors="replace"))}
     found = {"interpreter": judge.verdict()}
     if args.exported:
         archive = model.parent / "output" / f"{model.stem}_vela.npz"

@@ -19,10 +19,10 @@ def make_values(
 ) -> Array:
     """Seeded values for one input."""
     if dtype == np.bool_ or spread == "bits":
-        return random.integers(0, 2, shape).astype(dtype)
+        return np.asarray(random.integers(0, 2, shape), dtype)
     least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     if spread == "extremes":
-        return random.choice([least, least + 1, -1, 0, 1, most], shape).astype(dtype)
+        return np.asarray(random.choice([least, least + 1, -1, 0, 1, most], shape), dtype)
     reach = min(most, 1 << 15) // 8
     if spread == "whole":
         return np.asarray(random.integers(least, most, shape, endpoint=True), dtype)
@@ -92,7 +92,7 @@ class Reference:
             ]
             if (results := self.run(values)) is not None:
                 found.append((values, results))
-            if len(found) == most:
+            if len(found) == most or not self._inputs:
                 break
         if not found:
             raise RuntimeError("the reference model defines no result for any input")

@@ -190,7 +190,8 @@ class Sketch:
     def multiply(self, a: Value, b: Value, shift: int = 0) -> Value:
         """The product is int32."""
         distance = self.constant("INT8", shift)
-        return self.apply("MUL", a, b, distance, kind="INT32")
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        return self.apply("MUL", a, b, distance, kind="INT32", shape=shape)
 
     def cast(self, x: Value, kind: str) -> Value:
         """TOSA has no cast of a type to itself."""

@@ -118,6 +118,20 @@ constexpr void translate(translation& t, const operator_form& form) {
   }
 }
 
+/// The runtime expects the NPU to write every output, even one that is a constant, an input or
+/// another output. ExecuTorch makes whole graphs of the first kind.
+constexpr void copy_shared_outputs(block& source) {
+  graph& g = source.g;
+  vector<bool> taken = source.imported;
+  for (int& output : g.outputs) {
+    if (!std::exchange(taken[output], true) && !g.tensors[output].constant()) continue;
+    tensor copy = g.tensors[output];
+    copy.data = {};
+    const int original = std::exchange(output, g.add(std::move(copy)));
+    g.nodes.push_back(make_reshape(g, original, output));
+  }
+}
+
 constexpr status translate(flat::file& file, block& source) {
   for (const operation& each : source.operations) {
     const operator_form& form =
@@ -131,6 +145,7 @@ constexpr status translate(flat::file& file, block& source) {
       return fail("the model has more than the limit of ", max_operators, " operators");
     }
   }
+  copy_shared_outputs(source);
   return {};
 }
 

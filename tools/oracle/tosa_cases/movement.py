@@ -37,3 +37,17 @@ def gather(s: Sketch, variant: str, kind: str) -> tuple[Value, ...]:
     fixed = s.noise("INT32", [batch, taken], (0, rows - 1))
     lists = fixed, bounded(s, "INT32", fixed.shape, rows - 1)
     return tuple(s.apply("GATHER", x, indices, shape=[batch, taken, depth]) for indices in lists)
+
+
+@recipe(constant_outputs="b", odd_interface="bi", scalars="b")
+def interface(s: Sketch, variant: str, kind: str) -> tuple[Value, ...]:
+    """An exporter may cut a network anywhere."""
+    fixed = s.noise(kind, s.any_shape())
+    if variant == "constant_outputs":
+        return fixed, s.table(fixed), s.noise("BOOL", [3])
+    if variant == "scalars":
+        y = s.table(s.input(kind, []))
+        return y, s.multiply(y, s.input(kind, []))
+    x, _, y = (s.input(kind, fixed.shape) for _ in range(3))
+    z = s.apply("BITWISE_NOT", y)
+    return z, x, z, fixed, s.apply("IDENTITY", y)
