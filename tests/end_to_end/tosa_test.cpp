@@ -73,7 +73,7 @@ TEST_CASE("what the NPU cannot run is refused by name, as TOSA has no CPU fallba
                    recorded.refusal);
     ++refused;
   }
-  CHECK_GT(refused, 5);
+  CHECK_GT(refused, 4);
 }
 
 }  // namespace

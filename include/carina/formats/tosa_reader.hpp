@@ -8,6 +8,7 @@
 #include "carina/core/status.hpp"
 #include "carina/formats/flatbuffer.hpp"
 #include "carina/formats/tosa/block.hpp"
+#include "carina/formats/tosa/composites.hpp"
 #include "carina/formats/tosa/elementwise.hpp"
 #include "carina/formats/tosa/layers.hpp"
 #include "carina/formats/tosa/movement.hpp"
@@ -43,7 +44,7 @@ inline constexpr operator_form operator_forms[] = {
     {"ARGMAX", along_axis<op::arg_max>, 1, narrow},
     {"AVG_POOL2D", average_pool, 3, narrow},
     {"CONV2D", convolution, 5, narrow},
-    {"CONV3D"},
+    {"CONV3D", volume_convolution, 5, narrow},
     {"DEPTHWISE_CONV2D", depthwise_convolution, 5, narrow},
     {"FFT2D"},
     {"MATMUL", matrix_product, 4, narrow},
@@ -95,7 +96,7 @@ inline constexpr operator_form operator_forms[] = {
     {"TILE", as<op::tile>, 2},
     {"TRANSPOSE", transpose, 1},
     {"GATHER", gather, 2},
-    {"SCATTER"},
+    {"SCATTER", scatter, 3, integers},
     {"RESIZE", resize, 4, narrow},
     {"CAST", cast, 1, booleans | integers},
     {"RESCALE", rescale, 5, integers | sums},

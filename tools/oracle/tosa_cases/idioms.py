@@ -13,14 +13,17 @@ def widen(s: Sketch, x: Value, factor: float = 1, rounding: str | None = None) -
     return s.rescale(x, "INT32", factor, rounding=rounding)
 
 
-@recipe(quantised_add="bh", quantised_sub="bh", unusual_add="bh")
+@recipe(quantised_add="bh", quantised_sub="bh", unusual_add="bh", short_headroom="h", equal_add="h")
 def quantised_sum(s: Sketch, variant: str, kind: str) -> Value:
     unit = 2.0 ** (19 if kind == "INT8" else 14)
     rounding = s.pick("SINGLE_ROUND", "DOUBLE_ROUND")
     if variant == "unusual_add":
         unit = s.near(2.0 ** s.between(-1, 10))
+    if variant in ("short_headroom", "equal_add"):
+        unit, rounding = 2.0**11, "SINGLE_ROUND"
+    other = unit if variant == "equal_add" else s.near(unit / s.pick(2, 64))
     a, b = operands(s, kind)
-    terms = widen(s, a, unit, rounding), widen(s, b, s.near(unit / s.pick(2, 64)), rounding)
+    terms = widen(s, a, unit, rounding), widen(s, b, other, rounding)
     total = s.apply("SUB" if variant == "quantised_sub" else "ADD", *s.pick(terms, terms[::-1]))
     return s.rescale(total, kind, s.near(0.5 / unit), rounding=rounding)
 

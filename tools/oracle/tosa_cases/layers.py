@@ -20,10 +20,10 @@ class Window:
     after: list[int]
 
 
-def window(s: Sketch, pools: bool = False) -> Window:
+def window(s: Sketch, pools: bool = False, axes: int = 2) -> Window:
     """A pool has no dilation, and less padding than its kernel."""
     w = Window([], [], [], [], [], [])
-    while len(w.kernel) < 2:
+    while len(w.kernel) < axes:
         taps, stride, outputs = s.between(1, 3), s.pick(1, 1, 2, 3, 4), s.between(1, 4)
         dilation = 1 if pools else s.pick(1, 1, 2, 3)
         pad = [s.between(0, taps - 1 if pools else 3) for _ in range(2)]
@@ -79,6 +79,15 @@ def convolution(s: Sketch, variant: str, kind: str) -> Value:
     if variant == "int4_weights":
         return requantise(s, convolve(s, kind, "INT4"), kind, 2**-5)
     return requantise(s, convolve(s, kind), kind)
+
+
+@recipe(CONV3D="bh")
+def volume(s: Sketch, name: str, kind: str) -> Value:
+    w, batch, depth = window(s, axes=3), s.pick(1, 1, 2), s.between(1, 2)
+    x, weights = s.input(kind, [batch, *w.before, depth]), s.noise("INT8", [2, *w.kernel, depth])
+    shape = [batch, *w.after, 2]
+    sums = weighted(s, name, x, weights, shape, pad=w.pad, stride=w.stride, dilation=w.dilation)
+    return requantise(s, sums, kind)
 
 
 @recipe(changed_width="bh")

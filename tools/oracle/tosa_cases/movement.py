@@ -39,6 +39,16 @@ def gather(s: Sketch, variant: str, kind: str) -> tuple[Value, ...]:
     return tuple(s.apply("GATHER", x, indices, shape=[batch, taken, depth]) for indices in lists)
 
 
+@recipe(SCATTER="bhi")
+def scatter(s: Sketch, name: str, kind: str) -> tuple[Value, ...]:
+    """No index may occur twice, so those computed at run time are fixed ones with one offset."""
+    batch, count, depth = (s.between(1, most) for most in (2, 3, 5))
+    x, updates = (s.input(kind, [batch, rows, depth]) for rows in (count + 4, count))
+    fixed = s.constant("INT32", [s.random.permutation(count + 2)[:count] for _ in range(batch)])
+    moved = s.apply("ADD", fixed, bounded(s, "INT32", [batch, 1], 2))
+    return tuple(s.apply(name, x, indices, updates, shape=x.shape) for indices in (fixed, moved))
+
+
 @recipe(constant_outputs="b", odd_interface="bi", scalars="b")
 def interface(s: Sketch, variant: str, kind: str) -> tuple[Value, ...]:
     """An exporter may cut a network anywhere."""

@@ -2,8 +2,8 @@
 
 from tosa_sketch import Sketch, Value
 
-from .layers import convolve, weighted
-from .recipes import anything, recipe
+from .layers import convolve
+from .recipes import anything, bounded, recipe
 
 
 @recipe("only an Ethos-U85 divides int32", INTDIV="i")
@@ -12,16 +12,10 @@ def division(s: Sketch, name: str, kind: str) -> Value:
     return s.apply(name, x, s.constant(kind, s.random.choice([-7, 1, 3, 1000], s.thinned(x.shape))))
 
 
-@recipe("SCATTER", SCATTER="b")
-def scatter(s: Sketch, name: str, kind: str) -> Value:
-    x, indices = s.input(kind, [1, 4, 2]), s.constant("INT32", [[2, 0]])
-    return s.apply(name, x, indices, s.input(kind, [1, 2, 2]), shape=x.shape)
-
-
-@recipe("CONV3D", CONV3D="b")
-def volume(s: Sketch, name: str, kind: str) -> Value:
-    x, weights = s.input(kind, [1, 2, 2, 2, 2]), s.noise(kind, [2, 1, 1, 1, 2])
-    return weighted(s, name, x, weights, x.shape, pad=[0] * 6, stride=[1] * 3, dilation=[1] * 3)
+@recipe("40000 slices, and the most is 32767", long_gather="b")
+def long_gather(s: Sketch, _: str, kind: str) -> Value:
+    rows = s.apply("TILE", s.input(kind, [1, 4, 1]), s.sizes([1, 10000, 1]), shape=[1, 40000, 1])
+    return s.apply("GATHER", rows, bounded(s, "INT32", [1, 2], 100), shape=[1, 2, 1])
 
 
 @recipe("float", to_float="b")

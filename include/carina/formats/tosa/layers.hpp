@@ -33,9 +33,9 @@ constexpr bool yields_sums(translation& t) {
 }
 
 template <operator_type Op>
-constexpr void emit_sums(translation& t, vector<int> operands, attributes settings) {
+constexpr void emit_sums(translation& t, vector<int> operands, attributes settings, int to = none) {
   settings.rounds_once = true;
-  t.emit<Op>(std::move(operands), settings).factors = {unit_multiplier};
+  t.emit<Op>(std::move(operands), settings, to).factors = {unit_multiplier};
 }
 
 /// A single value stands for every channel's.
@@ -49,8 +49,8 @@ constexpr int bias_of(translation& t) {
 }
 
 /// The operands are the data, the weights, the bias and two zero points.
-constexpr bool check_convolution(translation& t) {
-  return t.has_rank(0, 4) && t.has_rank(1, 4) && yields_sums(t) &&
+constexpr bool check_convolution(translation& t, int rank = 4) {
+  return t.has_rank(0, rank) && t.has_rank(1, rank) && yields_sums(t) &&
          t.require(t.in(1).type == element_type::int8 && t.in(2).type == t.out().type,
                    "its weights must be int8 or int4, and its bias of the type of its sums");
 }

@@ -50,7 +50,7 @@ struct lowering<op::gather> {
       {"With indices computed at run time, the axis has at most 32,767 elements. The number of "
        "indices times the input's size is at most 65,536, or from TOSA 4,194,304; with that "
        "convolution only the axis counts.",
-       "make the indices a constant, or leave this operator to the CPU, which is faster at it"}};
+       "make the indices a constant, or do this step on the CPU"}};
 
   static constexpr void lower(context& c) {
     const array from = c.input();
@@ -81,9 +81,13 @@ struct lowering<op::gather> {
     const bool embeds = needed && c.input_tensor().constant() && whole.element_bytes() == 1 &&
                         whole.shape.elements(batch_axes, axis) == 1;
     const std::int64_t work = (embeds ? slices : c.input().shape.elements()) * count;
-    if (slices > INT16_MAX || work > most_work) {
-      return c.refuse("it takes ", count, " indices, known only at run time, from ",
-                      c.input().shape, ' ', name_of(whole.type));
+    if (slices > INT16_MAX) {
+      return c.refuse("its indices, known only at run time, choose among ", slices,
+                      " slices, and the most is ", INT16_MAX);
+    }
+    if (work > most_work) {
+      return c.refuse("its ", count, " indices, known only at run time, need masks of ", work,
+                      " values, and the most is ", most_work);
     }
     for (int batch = 0; batch < batches && !c.refused(); ++batch) {
       const auto part = [&](const array& a) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "carina/npu/lower/lowering.hpp"
@@ -52,13 +54,31 @@ constexpr formula in_wide_steps(context& c, operation op, const operand_pair& in
   return rescaled(c.let(formula::of(op, lhs, on_common_scale(in.rhs, scale.rhs))), scale.output);
 }
 
+/// A U85 gives each operand any factor. The others take two whole ones of 16 bits.
+constexpr std::optional<formula> with_both_operands_scaled(const context& c, formula sum,
+                                                           const reference::common_scale& scale) {
+  for (const bool first : {true, false}) {
+    scaling factor = as_scaling(first ? scale.lhs : scale.rhs);
+    factor.shift -= scale.left_shift;
+    // With such a shift, the hardware rounds once. If there is anything to round, so must the node.
+    if (factor.shift < 0 || factor.shift > 31) return {};
+    const bool whole = std::countr_zero(factor.multiplier) >= factor.shift;
+    if (whole) factor = {factor.multiplier >> factor.shift, 0};
+    if (whole && factor.multiplier > 1 << 15 && !c.accelerator().is_u85()) return {};
+    if (!whole && !(scale.operands_round_once && c.accelerator().is_u85())) return {};
+    (first ? sum.settings.operand_scale : sum.settings.second_operand_scale) = factor;
+  }
+  return sum.scaled(as_scaling(scale.output));
+}
+
 constexpr formula in_reference_steps(context& c, operation op, const operand_pair& in,
                                      const reference::common_scale& scale) {
   const bool native = scale.left_shift == (in.lhs.element_bytes() == 1 ? 20 : 15) &&
                       (scale.lhs == one_half || scale.rhs == one_half);
-  return (native ? with_scaled_operand(formula::of(op, in.lhs, in.rhs), scale)
-                 : in_wide_steps(c, op, in, scale))
-      .rounded(rounding_of(c.node()));
+  const formula sum = formula::of(op, in.lhs, in.rhs);
+  const std::optional<formula> single =
+      native ? with_scaled_operand(sum, scale) : with_both_operands_scaled(c, sum, scale);
+  return (single ? *single : in_wide_steps(c, op, in, scale)).rounded(rounding_of(c.node()));
 }
 
 /// Divided by a power of two, with ties away from zero.
