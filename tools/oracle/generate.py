@@ -1,13 +1,13 @@
 #!/usr/bin/env python3
 """Makes one-operator models: a folder of them for compare.py, or the unit tests' recorded cases."""
 
-import argparse
 import tempfile
 from pathlib import Path
 
 from cases import CASES
 from cases.recipes import Case
 from compare import usable_inputs
+from generation import generate
 from records import MODEL, NAME, RUN, record
 from runtimes import open_oracle
 from tensorflow.lite.python import schema_py_generated as schema
@@ -33,22 +33,10 @@ def recording(case: Case, seed: int) -> bytes:
 
 
 def main() -> None:
-    """Writes the folder or the recording."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("output", type=Path)
-    parser.add_argument("--seeds", type=int, default=1, help="models for each operator and type")
-    parser.add_argument("--record", action="store_true", help="write one file, with the results")
-    args = parser.parse_args()
-
-    models = [(case, seed) for case in CASES for seed in range(args.seeds)]
-    if args.record:
-        args.output.write_bytes(b"".join(recording(case, seed) for case, seed in models))
-        return
-    args.output.mkdir(parents=True, exist_ok=True)
-    for case, seed in models:
-        (args.output / f"{case.name}_{seed}.tflite").write_bytes(case.model(seed))
-    rows = (f"{case.name}_{seed}\t{case.kernels}\n" for case, seed in models)
-    (args.output / "index.tsv").write_text("".join(rows))
+    """A folder also gets an index of the kernels that judge each model."""
+    if written := generate(__doc__, CASES, ".tflite", recording):
+        rows = (f"{path.stem}\t{case.kernels}\n" for path, case in written.items())
+        next(iter(written)).with_name("index.tsv").write_text("".join(rows))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
 #!/usr/bin/env python3
 """Makes small TOSA files: a folder of them for tosa_compare.py, or the tests' recorded cases."""
 
-import argparse
-from pathlib import Path
-
+from generation import generate
 from records import MODEL, NAME, REFUSAL, RUN, record
 from tosa_cases import CASES, Case
 from tosa_reference import Reference
@@ -28,22 +26,5 @@ def recording(case: Case, seed: int) -> bytes:
     return b"".join(records)
 
 
-def main() -> None:
-    """Writes the folder or the recording."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("output", type=Path)
-    parser.add_argument("--seeds", type=int, default=1, help="files for each case")
-    parser.add_argument("--record", action="store_true", help="write one file, with the results")
-    args = parser.parse_args()
-
-    models = [(case, seed) for case in CASES for seed in range(args.seeds)]
-    if args.record:
-        args.output.write_bytes(b"".join(recording(case, seed) for case, seed in models))
-        return
-    args.output.mkdir(parents=True, exist_ok=True)
-    for case, seed in models:
-        (args.output / f"{case.name}_{seed}.tosa").write_bytes(case.model(seed))
-
-
 if __name__ == "__main__":
-    main()
+    generate(__doc__, CASES, ".tosa", recording)
