@@ -56,6 +56,14 @@ class Files(Workplace):
         for x, y, name in [("a", "b", "net_report.html"), ("a", "plain", "net_vela.tflite")]:
             self.assertEqual(*[(self.folder / each / name).read_bytes() for each in (x, y)])
 
+    def test_the_flag_takes_a_page_but_never_the_model(self):
+        self.carina("--report", "net.tflite")
+        self.carina("compile", "--report", "pages/a.html", "net.tflite", "--output-format=RAW")
+        self.carina("net.tflite", "--report=b.html", "--arena-cache-size=16", status=1)
+        self.assertIn(".html", self.carina("net.tflite", "--report=net.tflite", status=2))
+        for report in ("output/net_report.html", "pages/a.html", "b.html"):
+            self.assertEqual(self.data_of(report)["builds"][0]["label"], "net")
+
     def test_no_two_tensors_share_a_byte_of_the_map(self):
         self.write_deep_model("deep.tflite", 3)
         for npu, goal in itertools.product(

@@ -63,6 +63,7 @@ struct compile_arguments {
   bool separate_io = false;
   bool json = false;
   bool report = false;
+  std::string report_path{};  ///< Empty puts it beside the model.
   bool debug_database = false;
   verbosity verbose{};
   query asked{};

@@ -116,6 +116,13 @@ struct compile_job {
   settings wanted;
   model source;  ///< Kept only for the reports that need it.
 
+  /// As `write_files` takes it.
+  std::string report_name() const {
+    if (arguments.report_path.empty()) return facts.network + "_report.html";
+    std::error_code ignored;
+    return std::filesystem::absolute(arguments.report_path, ignored).string();
+  }
+
   std::string path_of(const output_file& file) const {
     return (std::filesystem::path{arguments.output_dir} / file.name).string();
   }
@@ -139,7 +146,7 @@ result<output_file> html_report(const compile_job& job, const compiled_model& co
       .sram_limit_bytes = firmware::tighter(job.wanted.sram_bytes, job.hardware.sram_bytes),
       .failure = std::string{failure.substr(0, failure.find("; live at the peak"))}};
   contents.builds.push_back(*std::move(build));
-  return output_file{job.facts.network + "_report.html", page_of(contents)};
+  return output_file{job.report_name(), page_of(contents)};
 }
 
 /// A model that was refused for what it needs gets a report of the nearest miss.

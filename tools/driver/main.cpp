@@ -77,7 +77,8 @@ void add_firmware_flags(CLI::App& command, compile_arguments& arguments) {
       .add_option("--output-format", arguments.output_format,
                   "A .tflite file (the default), a NumPy archive, or source for Carina's runtime, "
                   "C or TFLite Micro")
-      ->check(CLI::IsMember({"tflite", "raw", "header", "c", "tflite-micro"}));
+      ->transform(
+          CLI::IsMember({"tflite", "raw", "header", "c", "tflite-micro"}, CLI::ignore_case));
   command
       .add_option("--name", arguments.name,
                   "Of the model in generated source, and of the files (default: MODEL_model)")
@@ -87,6 +88,20 @@ void add_firmware_flags(CLI::App& command, compile_arguments& arguments) {
       .add_option("--effort", arguments.effort,
                   "1 (the default), or 0 for the quicker searches of constant evaluation")
       ->check(CLI::Range(0, 1));
+}
+
+/// CLI11 gives a flag that has no value the value "true".
+void add_report_flag(CLI::App& command, compile_arguments& arguments) {
+  command.add_flag("--report")
+      ->description(
+          "Write MODEL_report.html, or the FILE.html that follows, even if the model "
+          "does not fit")
+      ->each([&arguments](const std::string& value) {
+        arguments.report = true;
+        if (value == "true") return;
+        if (!names_a_page(value)) throw CLI::ValidationError{"its file's name must end in .html"};
+        arguments.report_path = value;
+      });
 }
 
 compile_arguments& add_compile(CLI::App& command, action& chosen) {
@@ -107,8 +122,7 @@ compile_arguments& add_compile(CLI::App& command, action& chosen) {
       .add_option("--output-dir", arguments.output_dir,
                   "Where MODEL_vela.tflite goes (default: output)")
       ->type_name("DIR");
-  command.add_flag("--report", arguments.report,
-                   "Write MODEL_report.html, even if the model does not fit");
+  add_report_flag(command, arguments);
   add_firmware_flags(command, arguments);
   return arguments;
 }

@@ -173,9 +173,23 @@ inline void complete_flag(const CLI::App& command, std::string& word) {
   word.replace(0, length, matches.front());
 }
 
+inline bool names_a_page(const std::string& word) { return word.ends_with(".html"); }
+
+/// `--report` takes the next word only if that cannot be the model.
+inline void join_report_to_its_file(std::vector<std::string>& words) {
+  const auto flag = std::ranges::adjacent_find(words, [](const auto& word, const auto& next) {
+    return word == "--report" && names_a_page(next);
+  });
+  if (flag == words.end()) return;
+  *flag += '=' + flag[1];
+  words.erase(flag + 1);
+}
+
 /// The words of a command line, last first, as CLI11 takes them.
 inline std::vector<std::string> completed_words(const CLI::App& app, int argc, char** argv) {
   std::vector<std::string> words{argv + std::min(argc, 1), argv + argc};
+  // Compiling needs no subcommand, but people guess that it has one.
+  if (words.size() > 1 && words.front() == "compile") words.erase(words.begin());
   const CLI::App* command = &app;
   for (const CLI::App* each : app.get_subcommands(nullptr)) {
     if (!words.empty() && each->check_name(words.front())) command = each;
@@ -184,6 +198,7 @@ inline std::vector<std::string> completed_words(const CLI::App& app, int argc, c
     if (word == "--") break;
     if (word.starts_with("--")) complete_flag(*command, word);
   }
+  join_report_to_its_file(words);
   std::ranges::reverse(words);
   return words;
 }
