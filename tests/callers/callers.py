@@ -125,6 +125,14 @@ class Callers(Workplace):
         for operator, opcode in opcodes.items():
             self.assertEqual(found[operator], {opcode}, operator)
 
+    def test_the_debug_database_counts_a_tosa_files_own_operators(self):
+        self.call(f"{shlex.quote(str(ROOT / 'examples/shapes/shapes.tosa'))} --enable-debug-db")
+        table = ElementTree.parse(self.folder / "output/shapes_debug.xml").find("table")
+        rows = list(csv.DictReader(table.text.strip().splitlines()))
+        self.assertEqual([row["operator"] for row in rows[:2]], ["CONV_2D", "RESCALE"])
+        # The constants come first, and they are operators too.
+        self.assertEqual([int(row["ext_key"]) for row in rows[:2]], [54, 55])
+
     @needs_configs
     def test_evaluation_kit(self):
         flags = hardware(

@@ -48,19 +48,17 @@ class debug_tables {
   bool open_ = false;
 };
 
-/// For each layer, the number of its operator in `source`, or 0. One that a rewrite made or changed
-/// is known by the name of its output.
+/// For each layer, the id of its operator in the file, or 0. One that a rewrite made or changed is
+/// known by the name of its output.
 inline std::vector<int> sources_of(const compiled_model& compiled, const graph& source) {
-  std::map<int, int> by_index;
   std::map<std::string_view, int> by_output;
-  for (int id = 1; const node& n : source.nodes) {
-    if (n.source != none) by_index.emplace(n.source, id);
-    for (const int output : n.outputs) by_output.emplace(source.tensors[output].name, id);
-    ++id;
+  for (const node& n : source.nodes) {
+    for (const int output : n.outputs) by_output.emplace(source.tensors[output].name, n.source + 1);
   }
   std::vector<int> ids;
-  for (const npu_layer& l : compiled.layers)
-    ids.push_back(l.source != none ? by_index[l.source] : by_output[l.output]);
+  for (const npu_layer& l : compiled.layers) {
+    ids.push_back(l.source != none ? l.source + 1 : by_output[l.output]);
+  }
   return ids;
 }
 
@@ -74,11 +72,13 @@ inline output_file debug_database(const figures& all, const graph& source) {
 
   debug_tables tables;
   tables.begin("source", "id,operator,ofm_w,ofm_h,ofm_d,ext_key");
-  for (int i = 0; i < source.nodes.count(); ++i) {
-    const node& n = source.nodes[i];
-    tables.add(i + 1, quoted(n.name()),
-               size_of_output(n.outputs.empty() ? shape{} : source.output_of(n).shape),
-               n.source == none ? i : n.source);
+  // A TOSA operator may have been read as several nodes, and then the last stands for it.
+  std::map<int, const node*> operators;
+  for (const node& n : source.nodes) operators[n.source] = &n;
+  operators.erase(none);
+  for (const auto& [index, n] : operators) {
+    const shape output = n->outputs.empty() ? shape{} : source.output_of(*n).shape;
+    tables.add(index + 1, quoted(n->name()), size_of_output(output), index);
   }
   tables.begin("optimised", "id,source_id,operator,ofm_w,ofm_h,ofm_d");
   for (int i = 0; i < layers; ++i) {

@@ -138,10 +138,12 @@ constexpr status translate(flat::file& file, block& source) {
     const operator_form& form =
         operator_forms[each.code < std::size(operator_forms) ? each.code : 0];
     if (each.outputs.empty()) return fail(form.name, " has no output, or needs an extension");
+    const int first = source.g.nodes.count();
     translation t{file, source, each};
     if (t.require(each.outputs.size() == 1 || form.translate == nullptr, "it has several outputs"))
       translate(t, form);
     if (!t.outcome) return fail(form.name, " that writes '", t.out().name, "': ", t.outcome.why);
+    for (int i = first; i < source.g.nodes.count(); ++i) source.g.nodes[i].source = each.position;
     if (source.g.nodes.size() > max_operators) {
       return fail("the model has more than the limit of ", max_operators, " operators");
     }

@@ -47,6 +47,7 @@ struct operation {
   flat::table options{};
   vector<int> inputs{};
   vector<int> outputs{};
+  int position = 0;  ///< In the file.
 };
 
 /// Reads the first block of the first region, which is the one that runs.
@@ -189,6 +190,7 @@ class block {
     for (const flat::table entry : stored.charged_list<flat::table>(block_slot::operators)) {
       operation& added = operations.push_back(
           {entry.scalar<std::uint32_t>(operator_slot::code), entry.child(operator_slot::options)});
+      added.position = operations.count() - 1;
       status outcome = find(entry, operator_slot::inputs, added.inputs);
       if (outcome) outcome = find(entry, operator_slot::outputs, added.outputs);
       if (!outcome) return outcome;
