@@ -55,7 +55,7 @@ def summary(bench: Bench, models: list[Path], targets: list[Hardware]) -> str:
     ]
     pairs = [pair for column in columns for pair in column]
     exceptions = {
-        "Vela does not compile": [p.model for p in pairs if p.baseline.failure],
+        "Vela gives nothing to measure for": [p.model for p in pairs if p.baseline.failure],
         "Carina does not fit Vela's SRAM in some setting": [
             p.model for p in pairs if p.subject.failure
         ],
