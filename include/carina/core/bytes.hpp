@@ -37,9 +37,9 @@ constexpr void store(char* to, T value) {
 
 template <std::integral T>
 constexpr void append_integer(byte_vector& to, T value) {
-  for (std::size_t i = 0; i < sizeof(T); ++i) {
-    to.push_back(static_cast<char>(static_cast<std::uint64_t>(value) >> (8 * i)));
-  }
+  char stored[sizeof(T)]{};
+  store(stored, value);
+  to.append(stored, stored + sizeof(T));
 }
 
 /// Keeps computed bytes alive at a fixed address. Copies of a pool share the bytes, so a copied

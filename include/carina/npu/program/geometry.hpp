@@ -26,6 +26,7 @@ struct axis_window {
   }
   constexpr interval inputs(interval outputs) const {
     const interval real = padded(outputs).intersection({0, length * upscale});
+    if (upscale == 1) return real;
     return {real.begin / upscale, ceil_div(real.end, upscale)};
   }
 };

@@ -68,10 +68,16 @@ class palette_search {
                         return lead != 0 ? lead > 0 : a.value < b.value;
                       });
     costliest_.resize(kept);
+    if (values.empty()) return;
+    at_least_.resize(values.back().value + 1);
+    for (const value_count& v : values) at_least_[v.value] = v.count;
+    for (std::int64_t* count = &at_least_.back(); count != at_least_.begin(); --count)
+      count[-1] += *count;
   }
 
   constexpr void consider(int offset, int extra) {
     vector<value_count> listed;
+    listed.reserve(palette::capacity);
     for (const value_count& v : values_) {
       if (v.value >= offset) break;
       listed.push_back(v);
@@ -102,10 +108,18 @@ class palette_search {
       is_listed[v.value] = true;
       widest |= v.value;
     }
-    for (const value_count& v : values_) {
-      if (is_listed[v.value]) continue;
-      p.direct_offset = v.value < p.direct_offset ? v.value : p.direct_offset;
-      totals.add(v.value + p.size - p.direct_offset, v.count);
+    const auto is_direct = [&is_listed](const value_count& v) { return !is_listed[v.value]; };
+    const value_count* const first = std::find_if(values_.begin(), values_.end(), is_direct);
+    if (first != values_.end()) {
+      p.direct_offset = std::min(first->value, p.direct_offset);
+      const int shift = p.size - p.direct_offset;
+      add_all_from(p.direct_offset, shift, totals);
+      for (const value_count& v : listed) {
+        if (v.value >= p.direct_offset) totals.add(v.value + shift, -v.count);
+      }
+      const value_count* last = &values_.back();
+      while (!is_direct(*last)) --last;
+      totals.largest = last->value + shift;
     }
     if (totals.largest >= index_limit) return;
     if (p.size == 0) widest = totals.largest;
@@ -115,7 +129,23 @@ class palette_search {
     if (bits < best_.bits) best_ = {p, code, bits};
   }
 
+  /// Adds each value from `least` up as the index `value + shift`. A quotient is the number of
+  /// multiples that its index reaches, so this takes a step for each multiple, not for each value.
+  constexpr void add_all_from(int least, int shift, index_totals& totals) const {
+    const std::int64_t* const at_least = at_least_.data();
+    const int end = at_least_.count();
+    totals.count += at_least[least];
+    for (int k = 0, step = 1; k <= rice_widths; ++k, step *= 2) {
+      const int reached = (least + shift) >> k;
+      std::int64_t sum = reached * at_least[least];
+      for (int value = (reached + 1) * step - shift; value < end; value += step)
+        sum += at_least[value];
+      totals.quotients[k] += sum;
+    }
+  }
+
   const vector<value_count>& values_;
+  vector<std::int64_t> at_least_;  ///< For each value, how many weights have it or a larger one.
   vector<value_count> costliest_;
   bool zero_first_;
   palette_choice best_;
