@@ -73,7 +73,7 @@ constexpr result<compiled_model> compile(bytes file, const npu::target& target,
 }
 
 /// The curve of SRAM against cycles, least SRAM first. Compiling with a point's SRAM as the limit
-/// gives that point.
+/// gives that point or, rarely, a faster one.
 constexpr result<vector<sweep_point>> sweep(model source, const npu::target& target,
                                             int effort = 1) {
   if (status sound = detail::check_compilable(source, target); !sound) return sound;
@@ -81,15 +81,8 @@ constexpr result<vector<sweep_point>> sweep(model source, const npu::target& tar
       std::move(source.main()), target, {.sram_limit_bytes = INT64_MAX, .effort = effort}};
   if (status outcome = standard_front_end.run(state); !outcome) return outcome;
   vector<sweep_point> points;
-  std::int64_t ample_bytes = INT64_MAX;
-  for (int version = 0; version < state.versions.count(); ++version) {
-    const npu::problem problem = state.problem(version);
-    npu::schedule_search search{problem, double_buffered::info.buffers};
-    for (const npu::candidate& c : search.survey(ample_bytes)) {
-      points.push_back({c.sram_bytes, c.cycles, c.flash_bytes});
-    }
-    ample_bytes = search.ample_bytes();
-  }
+  for (const npu::trade_off::point& p : state.search(double_buffered::info.buffers).survey())
+    points.push_back({p.sram_bytes, p.cycles, p.flash_bytes});
   sort_stably(points, [](const sweep_point& p) { return std::pair{p.sram_bytes, p.cycles}; });
   std::int64_t fewest = INT64_MAX;
   points.erase_if([&fewest](const sweep_point& p) {

@@ -32,12 +32,21 @@ struct compilation {
   vector<program_version> versions{};  ///< `lowered`
   npu::constant_store constants{};     ///< `analysed`
   npu::candidate chosen{};             ///< `scheduled`
-  int chosen_version = 0;              ///< `scheduled`
   compiled_model result{};             ///< `emitted`; its model has only the main graph.
 
   constexpr npu::problem problem(int version) {
-    return {versions[version].program, versions[version].flow, target, constants, options.effort,
-            options.convention};
+    return {versions[version].program,
+            versions[version].flow,
+            target,
+            constants,
+            options.effort,
+            options.convention,
+            version};
+  }
+
+  /// Over every version of the program.
+  constexpr npu::schedule_search search(int most_buffers) {
+    return {problem(0), problem(versions.count() - 1), most_buffers};
   }
 };
 
@@ -127,10 +136,11 @@ struct schedule {
   static constexpr status run(compilation& c) {
     std::int64_t& limit = c.options.sram_limit_bytes;
     const std::int64_t capacity = c.options.sram_capacity_bytes;
-    choose(c);
+    npu::schedule_search search = c.search(Buffering::info.buffers);
+    c.chosen = search.choose(c.options.optimise, limit);
     if (limit == 0 && capacity > 0 && c.chosen.sram_bytes > capacity) {
       limit = capacity;
-      choose(c);
+      c.chosen = search.choose(c.options.optimise, limit);
     }
     if (limit > 0 && c.chosen.sram_bytes > limit && !c.options.may_exceed_limit)
       return does_not_fit(c);
@@ -142,26 +152,6 @@ struct schedule {
   }
 
  private:
-  static constexpr void choose(compilation& c) {
-    const std::int64_t limit = c.options.sram_limit_bytes;
-    const auto rank = [&](const npu::candidate& each) {
-      const bool fits = limit == 0 || each.sram_bytes <= limit;
-      return std::pair{
-          !fits, fits && c.options.optimise == goal::performance ? each.cycles : each.sram_bytes};
-    };
-    for (int version = 0; version < c.versions.count(); ++version) {
-      const npu::problem problem = c.problem(version);
-      npu::schedule_search search{problem, Buffering::info.buffers};
-      npu::candidate found = search.choose(c.options.optimise, limit);
-      if (version == 0 || rank(found) < rank(c.chosen)) {
-        c.chosen = std::move(found);
-        c.chosen_version = version;
-      }
-      const bool roomy = limit >= search.ample_bytes() && c.chosen.sram_bytes <= limit;
-      if (roomy && c.options.optimise == goal::performance) break;
-    }
-  }
-
   static constexpr status does_not_fit(const compilation& c) {
     status outcome = fail("the model needs ", c.chosen.sram_bytes, " bytes of SRAM but only ",
                           c.options.sram_limit_bytes, " are available; live at the peak:");
@@ -188,7 +178,7 @@ struct emit {
   using invalidates = properties<>;
 
   static constexpr status run(compilation& c) {
-    const npu::problem problem = c.problem(c.chosen_version);
+    const npu::problem problem = c.problem(c.chosen.version);
     const npu::schedule& plan = c.chosen.schedule;
     npu::constant_region constants{c.constants};
     const vector<byte_vector> streams = npu::emit_streams(problem, plan, constants);

@@ -46,25 +46,42 @@ void check_sound(const vector<memory_object>& objects, const npu::allocation& pl
   }
 }
 
+/// Shapes of up to four rectangles, each of at most `longest` steps, that are born before step 40.
+vector<memory_object> random_shapes(std::mt19937& random, int count, int longest) {
+  const auto below = [&random](int bound) { return static_cast<int>(random() % bound); };
+  vector<memory_object> objects(count);
+  for (memory_object& object : objects) {
+    object.belongs_high = below(2) == 0;
+    for (int pieces = 1 + below(4), at = below(40); pieces > 0; --pieces) {
+      const int low = below(500);
+      const interval steps{at, at + 1 + below(longest)};
+      object.shape.push_back({steps, low, low + 1 + below(2000)});
+      at = steps.end + below(2);
+    }
+  }
+  return objects;
+}
+
 TEST_CASE("random shapes never collide") {
   std::mt19937 random{7};  // NOLINT(cert-msc32-c, cert-msc51-cpp)
-  const auto below = [&random](int bound) { return static_cast<int>(random() % bound); };
-  for (int trial = 0; trial < 60; ++trial) {
-    vector<memory_object> objects(1 + below(30));
-    for (memory_object& object : objects) {
-      object.belongs_high = below(2) == 0;
-      for (int pieces = 1 + below(4), at = below(40); pieces > 0; --pieces) {
-        const int low = below(500);
-        const interval steps{at, at + 1 + below(5)};
-        object.shape.push_back({steps, low, low + 1 + below(2000)});
-        at = steps.end + below(2);
-      }
-    }
+  for (int count = 1; count <= 60; ++count) {
+    const vector<memory_object> objects = random_shapes(random, count, 5);
     const std::int64_t bound = npu::peak_of(objects, 70, {0, 70}).size_bytes;
     const npu::allocation placed = npu::allocate(objects, bound, 30);
     check_sound(objects, placed);
     CHECK_GE(placed.size_bytes, bound);
   }
+}
+
+TEST_CASE("a crowd is placed in time order, and reuses nearly all that it frees") {
+  std::mt19937 random{7};  // NOLINT(cert-msc32-c, cert-msc51-cpp)
+  vector<memory_object> objects = random_shapes(random, 500, 7);
+  for (memory_object& object : objects) object.shape = {{object.life(), 0, object.size_bytes()}};
+  REQUIRE(npu::detail::is_crowded(objects));
+  const std::int64_t bound = npu::peak_of(objects, 80, {0, 80}).size_bytes;
+  const npu::allocation placed = npu::allocate(objects, bound, 30);
+  check_sound(objects, placed);
+  CHECK_LE(placed.size_bytes, bound + bound / 10);
 }
 
 TEST_CASE(

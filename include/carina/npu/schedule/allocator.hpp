@@ -5,15 +5,11 @@
 #include <tuple>
 #include <utility>
 
+#include "carina/npu/schedule/crowd.hpp"
 #include "carina/npu/schedule/memory_object.hpp"
 
 // Packs shapes in time and address into as little memory as it can find.
 namespace carina::npu {
-
-struct allocation {
-  vector<std::int64_t> offsets{};
-  std::int64_t size_bytes = 0;
-};
 
 namespace detail {
 
@@ -261,6 +257,7 @@ constexpr void consider_two_ended(const collision_graph& graph,
 /// the steps spent on a goal that seems out of reach. Every object must have a shape.
 constexpr allocation allocate(const vector<memory_object>& objects, std::int64_t goal_bytes,
                               int patience) {
+  if (detail::is_crowded(objects)) return detail::allocate_in_time_order(objects);
   const collision_graph graph{objects};
   detail::order_search search{graph, goal_bytes};
   for (int rule = 0; rule < 3 && !search.done(); ++rule) {
@@ -270,7 +267,9 @@ constexpr allocation allocate(const vector<memory_object>& objects, std::int64_t
     }));
   }
   detail::consider_two_ended(graph, objects, goal_bytes, patience, search);
-  if (!search.done()) search.improve(patience);
+  // A change costs about the square of the number of neighbours, and gains less among many.
+  const double crowding = std::max(graph.mean_neighbours() / 24, 1.0);
+  if (!search.done()) search.improve(static_cast<int>(patience / (crowding * crowding)));
   return search.best();
 }
 

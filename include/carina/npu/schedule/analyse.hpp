@@ -277,14 +277,15 @@ class dataflow_builder {
     interval hull;
     for (const int index : s.accesses) {
       access& a = flow_.accesses[index];
+      a.touched_in_all = a.touched({0, flow_.tasks[a.task].rows});
       a.written_before = hull;
-      if (a.writes()) hull = hull.hull(flow_.touched_in_all(a));
+      if (a.writes()) hull = hull.hull(a.touched_in_all);
     }
     hull = {};
     for (int i = s.accesses.count() - 1; i >= 0; --i) {
       access& a = flow_.accesses[s.accesses[i]];
       a.needed_after = hull;
-      a.needed_from = hull = hull.hull(flow_.touched_in_all(a));
+      a.needed_from = hull = hull.hull(a.touched_in_all);
     }
   }
 

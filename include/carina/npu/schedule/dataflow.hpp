@@ -48,6 +48,7 @@ struct access {
   int first = 0;
   int step = 0;
   int span = 0;
+  interval touched_in_all{};
   interval written_before{};  ///< The hull of the rows that earlier accesses write.
   interval needed_from{};     ///< The hull of the rows that this access and later ones touch.
   interval needed_after{};    ///< The same, without this one.
@@ -92,9 +93,6 @@ struct dataflow {
   constexpr std::span<const access> accesses_of(int task) const {
     const interval range = tasks[task].accesses;
     return {accesses.data() + range.begin, accesses.data() + range.end};
-  }
-  constexpr interval touched_in_all(const access& a) const {
-    return a.touched({0, tasks[a.task].rows});
   }
   /// True when a run of these tasks may keep only some of the storage's rows at a time.
   constexpr bool can_be_ring(int index, interval run) const {

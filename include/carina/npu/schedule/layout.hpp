@@ -12,17 +12,8 @@
 // Turns traced runs into steps, and gives every storage and planned weight buffer its address.
 namespace carina::npu {
 
-struct played_run {
-  npu::run run{};
-  direction way = direction::down;
-
-  constexpr bool operator==(const played_run& other) const {
-    return run.same_as(other.run) && way == other.way;
-  }
-};
-
 struct traced_run : played_run {
-  npu::trace trace{};
+  const npu::trace* trace = nullptr;
 };
 
 /// A part of SRAM that is taken for a time.
@@ -60,26 +51,26 @@ class layout_builder {
   }
 
   constexpr void add(const traced_run& r) {
-    for (const storage_trace& s : r.trace.storages) {
+    for (const storage_trace& s : r.trace->storages) {
       if (s.ring_rows > 0) make_ring(s, r.way);
     }
-    if (r.trace.consumed != none && r.trace.produced != none) {
-      objects_[r.trace.consumed].belongs_high = r.way == direction::down;
-      objects_[r.trace.produced].belongs_high = r.way == direction::up;
+    if (r.trace->consumed != none && r.trace->produced != none) {
+      objects_[r.trace->consumed].belongs_high = r.way == direction::down;
+      objects_[r.trace->produced].belongs_high = r.way == direction::up;
     }
-    const holding* next = r.trace.holdings.begin();
-    for (int i = 0; i < r.trace.stripes.count(); ++i) {
+    const holding* next = r.trace->holdings.begin();
+    for (int i = 0; i < r.trace->stripes.count(); ++i) {
       const int begin = steps().count();
-      add_steps(r.trace.stripes[i], r.run, i == 0);
+      add_steps(r.trace->stripes[i], r.run, i == 0);
       const holding* first = next;
-      for (; next != r.trace.holdings.end() && next->stripe == i; ++next) {
-        hold(r.trace.storages[next->storage].storage, begin, next->during);
+      for (; next != r.trace->holdings.end() && next->stripe == i; ++next) {
+        hold(r.trace->storages[next->storage].storage, begin, next->during);
       }
       for (; first != next; ++first) {
-        hold(r.trace.storages[first->storage].storage, steps().count(), first->after);
+        hold(r.trace->storages[first->storage].storage, steps().count(), first->after);
       }
     }
-    goal_bytes_ = std::max(goal_bytes_, r.trace.sram_bytes);
+    goal_bytes_ = std::max(goal_bytes_, r.trace->sram_bytes);
   }
 
   constexpr memory_layout finish() {

@@ -40,6 +40,11 @@ struct memory_object {
   }
 };
 
+struct allocation {
+  vector<std::int64_t> offsets{};
+  std::int64_t size_bytes = 0;
+};
+
 /// The most bytes that are live at once, and the step at which that is.
 struct memory_peak {
   std::int64_t size_bytes = 0;
@@ -96,24 +101,52 @@ class collision_graph {
   constexpr int count() const { return sizes_.count(); }
   constexpr std::int64_t size_bytes(int object) const { return sizes_[object]; }
   constexpr const vector<neighbour>& neighbours(int object) const { return neighbours_[object]; }
+  constexpr double mean_neighbours() const {
+    double all = 0;
+    for (const vector<neighbour>& of_one : neighbours_) all += of_one.count();
+    return all / std::max(count(), 1);
+  }
 
   /// Slides the object from `offset`, up or down, until it is clear of those that are `placed`.
   constexpr std::int64_t slide(int object, std::int64_t offset, bool up,
                                const vector<std::int64_t>& offsets, auto placed) const {
-    for (bool moved = true; moved;) {
-      moved = false;
+    // A few passes nearly always settle it, but each may get past only one of a tall stack.
+    for (int pass = 0; pass < 4; ++pass) {
+      const std::int64_t before = offset;
       for (const neighbour& n : neighbours_[object]) {
         const std::int64_t distance = offset - offsets[n.object];
-        if (n.below < distance && distance < n.above && placed(n.object)) {
+        if (n.below < distance && distance < n.above && placed(n.object))
           offset = offsets[n.object] + (up ? n.above : n.below);
-          moved = true;
-        }
       }
+      if (offset == before) return offset;
     }
-    return offset;
+    // Sliding down is sliding up with every sign changed.
+    const int sign = up ? 1 : -1;
+    vector<barrier> ahead;
+    ahead.reserve(neighbours_[object].size());
+    for (const neighbour& n : neighbours_[object]) {
+      const barrier b{sign * (offsets[n.object] + (up ? n.below : n.above)),
+                      sign * (offsets[n.object] + (up ? n.above : n.below))};
+      if (b.end > sign * offset && placed(n.object)) ahead.push_back(b);
+    }
+    return sign * first_clear(sign * offset, ahead);
   }
 
  private:
+  /// Rules out the offsets strictly between its ends.
+  struct barrier {
+    std::int64_t begin = 0;
+    std::int64_t end = 0;
+  };
+
+  static constexpr std::int64_t first_clear(std::int64_t offset, vector<barrier>& barriers) {
+    std::sort(barriers.begin(), barriers.end(),
+              [](const barrier& a, const barrier& b) { return a.begin < b.begin; });
+    for (const barrier* b = barriers.begin(); b != barriers.end() && b->begin < offset; ++b)
+      offset = std::max(offset, b->end);
+    return offset;
+  }
+
   /// Unlike `round_up`, also for negative offsets.
   static constexpr std::int64_t align_up(std::int64_t offset) {
     return (offset + address_alignment - 1) & -std::int64_t{address_alignment};

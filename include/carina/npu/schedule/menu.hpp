@@ -18,6 +18,8 @@ struct method {
   int buffers = 0;  ///< Of staged weights.
   std::int64_t staging_bytes = 0;
   std::int64_t cycles = 0;
+
+  friend constexpr bool operator==(const method&, const method&) = default;
 };
 
 /// Bricks are free when the channels fill them, and otherwise need room to spare.
@@ -35,6 +37,16 @@ class menu {
   /// Those beyond always stage weights, which a price per byte never favours between thick stripes
   /// and thin ones, though a budget may. Their stripes halve from one to the next.
   static constexpr int levels = priced_levels + 6;
+  /// The most tasks that stream together.
+  static constexpr int longest_run = 64;
+  static constexpr int longest_run_at(int level) { return level < priced_levels ? longest_run : 3; }
+
+  /// Of the striped methods of some tasks, at one level.
+  struct totals {
+    std::int64_t cycles = 0;
+    std::int64_t staging_bytes = 0;
+    int changes = 0;  ///< How many differ from the level before.
+  };
 
   constexpr menu(const program& p, const dataflow& flow, const target& t, int most_buffers,
                  block_chooser& blocks)
@@ -61,12 +73,19 @@ class menu {
     return striped_[std::ptrdiff_t{task} * levels + level];
   }
 
+  /// Element `n` covers the first `n` tasks.
+  constexpr const totals* striped_totals(int level) const {
+    return totals_.data() + level * (flow_.tasks.size() + 1);
+  }
+
   constexpr void prepare_stripes() {
     if (!striped_.empty()) return;
     striped_.resize(flow_.tasks.size() * levels);
     for (int task = 0; task < flow_.tasks.count(); ++task) {
       if (flow_.tasks[task].streams) choose_stripes(task);
     }
+    totals_.reserve((flow_.tasks.size() + 1) * levels);
+    for (int level = 0; level < levels; ++level) add_totals(level);
   }
 
   /// All of the task, with its feature maps where they are fastest.
@@ -108,7 +127,6 @@ class menu {
   }
 
   constexpr bool stages_constants() const { return most_buffers_ > 0; }
-  constexpr int most_buffers() const { return most_buffers_; }
   constexpr bool shares_filter(const primitive& p) const { return filter_users_[p.filter] > 1; }
   /// The size of all the weights and scales, as estimated.
   constexpr std::int64_t constant_bytes() const { return constant_bytes_; }
@@ -269,12 +287,24 @@ class menu {
     }
   }
 
+  constexpr void add_totals(int level) {
+    totals sum = totals_.push_back({});
+    for (int task = 0; task < flow_.tasks.count(); ++task) {
+      const method& m = striped(task, level);
+      sum.cycles += m.cycles;
+      sum.staging_bytes += m.staging_bytes;
+      sum.changes += level > 0 && m != striped(task, level - 1) ? 1 : 0;
+      totals_.push_back(sum);
+    }
+  }
+
   const program& program_;
   const dataflow& flow_;
   const target& target_;
   block_chooser& blocks_;
   vector<vector<method>> whole_;
   vector<method> striped_;
+  vector<totals> totals_;
   int most_buffers_;
   vector<int> filter_users_;
   std::int64_t constant_bytes_ = 0;

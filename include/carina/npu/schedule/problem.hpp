@@ -17,6 +17,7 @@ struct problem {
   constant_store& constants;
   int effort;
   calling_convention convention{};
+  int version = 0;  ///< Which of the compilation's programs this is.
 
   constexpr bool on_npu(const step& s) const { return flow.tasks[s.task].primitive != none; }
   constexpr const primitive& primitive_of(const step& s) const {

@@ -35,10 +35,13 @@ class residence {
         held_before_(flow.tasks.size() + 1) {
     for (const access& a : flow.accesses) {
       const interval written =
-          a.writes() ? a.written_before.hull(flow.touched_in_all(a)) : a.written_before;
-      held_before_[a.task + 1] +=
-          sram_bytes(a.storage, written.intersection(a.needed_after).size()) -
-          sram_bytes(a.storage, a.written_before.intersection(a.needed_from).size());
+          a.writes() ? a.written_before.hull(a.touched_in_all) : a.written_before;
+      const interval before = a.written_before.intersection(a.needed_from);
+      const auto beyond_before = [&](interval rows) {
+        return sram_bytes(a.storage, rows.size()) - sram_bytes(a.storage, before.size());
+      };
+      growth_bytes_.push_back(beyond_before(before.hull(a.touched_in_all)));
+      held_before_[a.task + 1] += beyond_before(written.intersection(a.needed_after));
     }
     for (int task = 0; task < flow.tasks.count(); ++task)
       held_before_[task + 1] += held_before_[task];
@@ -57,9 +60,7 @@ class residence {
   }
   /// What an access adds to the SRAM held before it.
   constexpr std::int64_t growth_bytes(const access& a) const {
-    const interval before = a.written_before.intersection(a.needed_from);
-    const interval during = before.hull(flow_->touched_in_all(a));
-    return sram_bytes(a.storage, during.size()) - sram_bytes(a.storage, before.size());
+    return growth_bytes_[&a - flow_->accesses.data()];
   }
   /// The SRAM that is live between a task and the one before.
   constexpr std::int64_t held_before(int task) const { return held_before_[task]; }
@@ -70,6 +71,7 @@ class residence {
   bool has_cache_;
   std::int64_t largest_cached_bytes_;
   vector<std::int64_t> held_before_;
+  vector<std::int64_t> growth_bytes_;
 };
 
 namespace detail {
@@ -91,12 +93,14 @@ class run_estimator {
 
   constexpr void start(int end, int level) {
     run_ = {{end, end}, true, level};
-    sums_ = {};
+    sums_ = sums{};
     ++generation_;
   }
 
   /// The SRAM that no longer run can do without.
-  constexpr std::int64_t floor_bytes() const { return sums_.lasting_bytes; }
+  constexpr std::int64_t floor_bytes() const {
+    return sums_.lasting_bytes + sums_.passing_peak_bytes;
+  }
 
   constexpr run grow() {
     const int task = --run_.tasks.begin;
@@ -131,6 +135,10 @@ class run_estimator {
     std::int64_t grown_bytes = 0;
     std::int64_t spill_cycles = 0;
   };
+  struct input {
+    int storage = none;
+    std::int64_t sram_bytes = 0;
+  };
   struct sums {
     std::int64_t lasting_bytes = 0;  ///< Staged weights, and rings that are never empty.
     std::int64_t passing_bytes = 0;  ///< Rings that are empty between stripes, so share memory.
@@ -140,23 +148,30 @@ class run_estimator {
     std::int64_t deferred_bytes = 0;  ///< The most of one of them that the first stripe leaves.
     std::int64_t table_bytes = 0;
     std::int64_t reload_cycles = 0;
-    int dying[4]{none, none, none, none};  ///< The largest inputs that the run consumes.
+    input dying[4]{};  ///< The largest that the run consumes.
   };
 
   constexpr int rows_ahead(const access& write, int stripe_rows) const {
     const state& s = states_[write.storage];
     if (s.generation != generation_ || !write.advances()) return stripe_rows;
-    return ceil_div(std::max(s.top - write.first, 0), write.step) +
-           std::max(stripe_rows - ceil_div(s.chunk, write.step), 0);
+    const auto in_steps = [step = write.step](int rows) {
+      return step == 1 ? rows : ceil_div(rows, step);
+    };
+    return in_steps(std::max(s.top - write.first, 0)) +
+           std::max(stripe_rows - in_steps(s.chunk), 0);
   }
 
   constexpr void add(const access& a, interval stripe) {
     const storage& whole = flow_.storages[a.storage];
-    const interval padded = a.window.padded(stripe);
-    interval rows{a.first + padded.begin / a.window.upscale * a.step,
-                  a.first + (ceil_div(padded.end, a.window.upscale) - 1) * a.step + a.span};
+    interval read = a.window.padded(stripe);
+    int chunk = stripe.size() * a.window.stride * a.step;
+    if (const int upscale = a.window.upscale; upscale > 1) {
+      read = {read.begin / upscale, ceil_div(read.end, upscale)};
+      chunk /= upscale;
+    }
+    interval rows{a.first + read.begin * a.step, a.first + (read.end - 1) * a.step + a.span};
     // A border that another task has left out is done in passing, wherever it lies.
-    const int in_all = flow_.touched_in_all(a).size();
+    const int in_all = a.touched_in_all.size();
     if (!a.advances() || 4 * in_all <= whole.rows) rows = {0, in_all};
     state& s = states_[a.storage];
     if (s.generation != generation_) {
@@ -165,7 +180,7 @@ class run_estimator {
     }
     s.top = std::min(std::max(s.top, rows.end), 4 * std::min<int>(whole.rows, INT32_MAX / 16));
     s.bottom = std::min(s.bottom, rows.begin);
-    s.chunk = std::max(s.chunk, stripe.size() * a.window.stride * a.step / a.window.upscale);
+    s.chunk = std::max(s.chunk, chunk);
     s.spill_cycles += spill_cycles_[&a - flow_.accesses.data()];
     run_.cycles += spill_cycles_[&a - flow_.accesses.data()];
     if (!a.writes()) return;
@@ -181,7 +196,9 @@ class run_estimator {
   }
 
   constexpr void add_born(const access& write) {
-    std::replace(sums_.dying, sums_.dying + 4, write.storage, none);
+    for (input& each : sums_.dying) {
+      if (each.storage == write.storage) each = {};
+    }
     if (!flow_.can_be_ring(write.storage, run_.tasks)) return;
     const storage& whole = flow_.storages[write.storage];
     const state& s = states_[write.storage];
@@ -194,22 +211,22 @@ class run_estimator {
   }
 
   constexpr void note_dying(int index) {
-    const auto size = [this](int i) {
-      return i == none ? -1 : home_.sram_bytes(i, flow_.storages[i].rows);
-    };
-    int* const least = std::min_element(sums_.dying, sums_.dying + 4,
-                                        [&](int a, int b) { return size(a) < size(b); });
-    if (size(index) > size(*least)) *least = index;
+    const input added{index, home_.sram_bytes(index, flow_.storages[index].rows)};
+    input* least = sums_.dying;
+    for (input& each : sums_.dying) {
+      if (each.sram_bytes < least->sram_bytes) least = &each;
+    }
+    if (added.sram_bytes > least->sram_bytes) *least = added;
   }
 
   /// An output can grow into the rows that one input frees.
   constexpr std::int64_t freed_bytes() const {
     std::int64_t most = 0;
-    for (const int index : sums_.dying) {
-      if (index == none) continue;
+    for (const auto [index, whole_bytes] : sums_.dying) {
+      if (whole_bytes <= most) continue;
       const int kept = states_[index].top - states_[index].bottom;
       most =
-          std::max(most, home_.sram_bytes(index, std::max(flow_.storages[index].rows - kept, 0)));
+          std::max(most, home_.ring_bytes(index, std::max(flow_.storages[index].rows - kept, 0)));
     }
     return most;
   }
@@ -234,139 +251,5 @@ class run_estimator {
 };
 
 }  // namespace detail
-
-/// What trial has shown about a budget, beyond the estimates.
-struct lessons {
-  struct squeeze {
-    int task = 0;
-    std::int64_t most_bytes = 0;
-  };
-
-  vector<run> banned{};        ///< These need more than was estimated.
-  vector<squeeze> squeezed{};  ///< Around these tasks, the allocator needs room to spare.
-  vector<int> reversed{};      ///< The runs of these tasks should go against the usual rule.
-
-  constexpr bool rule_out(const run& r) const {
-    return std::any_of(banned.begin(), banned.end(), [&](const run& b) { return b.same_as(r); }) ||
-           std::any_of(squeezed.begin(), squeezed.end(), [&](squeeze s) {
-             return r.tasks.contains(s.task) && r.sram_bytes > s.most_bytes;
-           });
-  }
-};
-
-/// Every run worth considering, and the cheapest way to cut the program into them.
-class run_table {
- public:
-  constexpr run_table(const program& p, const dataflow& flow, menu& m, const target& t,
-                      std::int64_t largest_cached_bytes)
-      : program_{p},
-        flow_{flow},
-        menu_{m},
-        home_{flow, t.has_cache(), largest_cached_bytes},
-        spill_cycles_(flow.accesses.size()),
-        ending_at_(flow.tasks.size()) {
-    for (int task = 0; task < flow.tasks.count(); ++task) add_whole_runs(task, t);
-  }
-
-  constexpr const residence& home() const { return home_; }
-  /// The SRAM that each task needs if nothing is streamed or staged.
-  constexpr std::int64_t plain_bytes(int task) const { return ending_at_[task].front().sram_bytes; }
-  /// With this much SRAM, every task can use its fastest method.
-  constexpr std::int64_t ample_bytes() const { return ample_bytes_; }
-
-  constexpr void add_streamed_runs(int longest) {
-    if (has_streamed_runs_) return;
-    has_streamed_runs_ = true;
-    menu_.prepare_stripes();
-    detail::run_estimator estimator{program_, flow_, menu_, home_, spill_cycles_};
-    for (int end = 1; end <= flow_.tasks.count(); ++end) {
-      vector<std::int64_t> to_beat(longest, INT64_MAX);
-      for (int level = 0; level < menu::levels; ++level) {
-        if (level == menu::priced_levels)
-          to_beat = vector<std::int64_t>(std::min(longest, 3), INT64_MAX);
-        estimator.start(end, level);
-        add_runs_ending_at(end, estimator, to_beat);
-      }
-    }
-  }
-
-  /// The runs with the fewest cycles that each fit in `budget_bytes`, or none.
-  constexpr vector<run> cheapest(std::int64_t budget_bytes, const lessons& learnt) const {
-    vector<const run*> last(flow_.tasks.size() + 1);
-    vector<std::int64_t> cycles(flow_.tasks.size() + 1, INT64_MAX);
-    cycles[0] = 0;
-    for (int end = 1; end <= flow_.tasks.count(); ++end) {
-      for (const run& r : ending_at_[end - 1]) {
-        const std::int64_t before = cycles[r.tasks.begin];
-        if (r.sram_bytes > budget_bytes || before >= cycles[end] - r.cycles) continue;
-        if (learnt.rule_out(r)) continue;
-        cycles[end] = before + r.cycles;
-        last[end] = &r;
-      }
-    }
-    vector<run> runs;
-    for (const run* r = last.back(); r != nullptr; r = last[r->tasks.begin]) runs.push_back(*r);
-    std::reverse(runs.begin(), runs.end());
-    return runs;
-  }
-
-  /// The least budget for which `cheapest` finds runs.
-  constexpr std::int64_t least_bytes() const {
-    vector<std::int64_t> peak(flow_.tasks.size() + 1, INT64_MAX);
-    peak[0] = 0;
-    for (int end = 1; end <= flow_.tasks.count(); ++end) {
-      for (const run& r : ending_at_[end - 1]) {
-        peak[end] = std::min(peak[end], std::max(peak[r.tasks.begin], r.sram_bytes));
-      }
-    }
-    return peak.back();
-  }
-
- private:
-  constexpr void add_whole_runs(int task, const target& t) {
-    run base{.tasks = {task, task + 1}, .sram_bytes = home_.held_before(task)};
-    for (const access& a : flow_.accesses_of(task)) {
-      const storage& s = flow_.storages[a.storage];
-      if (a.writes()) base.sram_bytes += home_.growth_bytes(a);
-      if (home_.in_sram(a.storage) || s.visible) continue;
-      const layout l = prefers_bricks(s) ? layout::bricks : layout::nhwc;
-      base.cycles += spill_cycles_[&a - flow_.accesses.data()] =
-          menu_.penalty(a, {l, t.mode.arena_port});
-    }
-    for (const method& m : menu_.whole(task)) {
-      ending_at_[task].push_back({base.tasks, false, base.option++,
-                                  base.sram_bytes + m.staging_bytes, base.cycles + m.cycles});
-    }
-    fastest_bytes_.push_back(ending_at_[task].back().sram_bytes);
-    ample_bytes_ = std::max(ample_bytes_, fastest_bytes_.back());
-    if (base.cycles > 0) fastest_bytes_.back() = INT64_MAX;
-  }
-
-  /// Keeps a run only if it needs less than its tasks do whole, and than at the level before.
-  constexpr void add_runs_ending_at(int end, detail::run_estimator& estimator,
-                                    vector<std::int64_t>& to_beat) {
-    std::int64_t whole_bytes = 0;
-    for (int length = 1; length <= to_beat.count() && flow_.tasks[end - length].streams; ++length) {
-      const run r = estimator.grow();
-      whole_bytes = std::max(whole_bytes, fastest_bytes_[end - length]);
-      if (r.sram_bytes < std::min(whole_bytes, to_beat[length - 1])) {
-        to_beat[length - 1] = r.sram_bytes;
-        ending_at_[end - 1].push_back(r);
-      }
-      if (whole_bytes < INT64_MAX && estimator.floor_bytes() >= ample_bytes_) return;
-    }
-  }
-
-  const program& program_;
-  const dataflow& flow_;
-  menu& menu_;
-  residence home_;
-  vector<std::int64_t> spill_cycles_;  ///< For each access, if its storage is out of the cache.
-  vector<vector<run>> ending_at_;
-  vector<std::int64_t>
-      fastest_bytes_;  ///< For each task, the SRAM past which streaming is no gain.
-  std::int64_t ample_bytes_ = 0;
-  bool has_streamed_runs_ = false;
-};
 
 }  // namespace carina::npu

@@ -14,6 +14,15 @@ namespace carina::npu {
 /// far end of it, where only a run in the other direction can follow it in turn.
 enum class direction : std::uint8_t { down, up };
 
+struct played_run {
+  npu::run run{};
+  direction way = direction::down;
+
+  constexpr bool operator==(const played_run& other) const {
+    return run.same_as(other.run) && way == other.way;
+  }
+};
+
 struct stripe {
   int task = 0;
   interval rows{};

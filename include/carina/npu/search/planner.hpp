@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <tuple>
 #include <utility>
 
 #include "carina/npu/emit/emit.hpp"
 #include "carina/npu/schedule/prefetch.hpp"
+#include "carina/npu/schedule/run_table.hpp"
 #include "carina/npu/timing/profile.hpp"
 
 // Makes the best schedule that it can for one budget of SRAM, and measures it.
@@ -21,16 +23,31 @@ struct candidate {
   vector<std::pair<std::int64_t, int>> at_peak{};  ///< As in `memory_layout`.
   /// Every budget from this one up to the one asked for gives the same schedule.
   std::int64_t same_from_bytes = 0;
+  int version = 0;  ///< Of the program.
 };
 
 /// The result for a budget depends on no earlier call.
 class planner {
  public:
-  constexpr planner(const problem& p, int most_buffers)
+  /// The runs that the estimates favour for a budget, before any is traced or laid out.
+  struct draft {
+    planner* author = nullptr;
+    run_table* table = nullptr;
+    std::int64_t budget_bytes = 0;
+    int longest_run = 0;
+    vector<run> runs{};
+    std::int64_t cycles = INT64_MAX;
+  };
+
+  constexpr planner(const npu::problem& p, int most_buffers)
       : problem_{p},
         blocks_{p.program, p.target, p.effort},
         menu_{p.program, p.flow, p.target, most_buffers, blocks_} {
     table_for(INT64_MAX);
+    for (int task = 0; task < p.flow.tasks.count(); ++task) {
+      plain_bytes_ = std::max(plain_bytes_, plain_bytes(task));
+      ample_cycles_ += menu_.whole(task).back().cycles;
+    }
   }
   planner(const planner&) = delete;
   planner(planner&&) = delete;
@@ -40,57 +57,76 @@ class planner {
     for (const run_table* table : tables_) delete table;
   }
 
+  constexpr const npu::problem& problem() const { return problem_; }
   constexpr const menu& methods() const { return menu_; }
-  /// The SRAM that each task needs if nothing is streamed or staged.
+  /// The SRAM that a task needs if nothing is streamed or staged, and the most that any does.
   constexpr std::int64_t plain_bytes(int task) const { return tables_[0]->plain_bytes(task); }
+  constexpr std::int64_t plain_bytes() const { return plain_bytes_; }
   /// With this much, no task is streamed or short of room for its weights.
   constexpr std::int64_t ample_bytes() const { return tables_[0]->ample_bytes(); }
+  /// The estimate for such a budget.
+  constexpr std::int64_t ample_cycles() const { return ample_cycles_; }
   /// No schedule can use more.
   constexpr std::int64_t most_bytes() const {
-    return 2 * (tables_[0]->ample_bytes() + menu_.constant_bytes()) + 4096;
+    return 2 * (ample_bytes() + menu_.constant_bytes()) + 4096;
   }
   /// No schedule is expected to need less.
   constexpr std::int64_t least_bytes() {
     if (problem_.target.has_cache()) return 0;
-    tables_[0]->add_streamed_runs(longest_run());
-    return tables_[0]->least_bytes();
+    if (least_bytes_ == none) least_bytes_ = tables_[0]->least_bytes(longest_run());
+    return least_bytes_;
   }
 
-  /// The budget must be at least `least_bytes`. Estimates guide the search, so the result may
-  /// exceed it.
-  constexpr candidate plan(std::int64_t budget_bytes) {
-    return plan(best_table(budget_bytes), budget_bytes);
+  /// The budget must be at least `least_bytes`. With a cache, it tries leaving ever smaller
+  /// storages in the arena, for as long as that helps.
+  constexpr draft draft_for(std::int64_t budget_bytes) {
+    const int longest = budget_bytes < ample_bytes() ? longest_run() : 0;
+    if (longest == 0 || !problem_.target.has_cache())
+      return draft_from(*tables_[0], budget_bytes, longest);
+    draft best;
+    for (std::int64_t largest = budget_bytes;;) {
+      run_table& table = table_for(largest);
+      draft trial = draft_from(table, budget_bytes, longest);
+      if (!best.runs.empty() && trial.cycles >= best.cycles) return best;
+      best = std::move(trial);
+      if (largest == 0) return best;
+      largest = std::min(largest, 2 * table.home().largest_cached_bytes() - 1) / 2;
+    }
   }
 
-  /// For a new planner, and a budget that covers every task's `plain_bytes`.
-  constexpr candidate plan_unstreamed(std::int64_t budget_bytes) {
-    return plan(*tables_[0], budget_bytes);
-  }
+  constexpr draft unstreamed_draft() { return draft_from(*tables_[0], plain_bytes_, 0); }
 
- private:
-  constexpr candidate plan(const run_table& table, std::int64_t budget_bytes) {
+  /// Estimates guide the search, so the result may exceed the draft's budget.
+  constexpr candidate plan(const draft& asked) {
     lessons learnt;
-    arrangement best = arrange(table, budget_bytes, learnt);
+    arrangement best = arrange(asked, learnt);
     for (int retry = 0; retry < (problem_.effort == 0 ? 0 : 4); ++retry) {
-      if (!improve(best, table, budget_bytes, learnt, retry % 2 == 0)) break;
+      if (!improve(best, asked, learnt, retry % 2 == 0)) break;
     }
     const memory_layout& memory = layouts_[best.layout].memory;
-    candidate made{prefetch(problem_, blocks_, memory, budget_bytes)};
+    candidate made{prefetch(problem_, blocks_, memory, asked.budget_bytes)};
     made.sram_bytes = made.schedule.sram_bytes(problem_.target);
     // What is fetched ahead fills the gaps, so they are no loss.
     made.lower_bound_bytes =
         made.sram_bytes > best.sram_bytes ? made.sram_bytes : memory.lower_bound_bytes;
     made.at_peak = memory.at_peak;
-    made.same_from_bytes = std::max(made.sram_bytes, best.needed_bytes);
+    // With a cache, another budget below the ample one may leave other storages in the arena.
+    const std::int64_t same_homes_from =
+        problem_.target.has_cache() ? std::min(asked.budget_bytes, ample_bytes()) : 0;
+    made.same_from_bytes = std::max({made.sram_bytes, best.needed_bytes, same_homes_from});
+    made.version = problem_.version;
     measure(made);
+    forget_layouts_but(best.layout);
     return made;
   }
 
+ private:
   struct known_layout {
     const run_table* table = nullptr;
     vector<played_run> runs{};
     vector<layout> layouts{};
     memory_layout memory{};
+    int last_plan = 0;  ///< That chose it, counting from 1.
   };
   struct arrangement {
     int layout = none;  ///< In `layouts_`.
@@ -99,16 +135,16 @@ class planner {
     std::int64_t needed_bytes = 0;  ///< The least budget that leads to it.
   };
 
-  constexpr arrangement arrange(const run_table& table, std::int64_t budget_bytes,
-                                lessons& learnt) {
-    const vector<traced_run> runs = fitting_runs(table, budget_bytes, learnt);
+  constexpr arrangement arrange(const draft& asked, lessons& learnt) {
+    const residence& home = asked.table->home();
+    const vector<traced_run> runs = fitting_runs(asked, learnt);
     if (runs.empty()) return {};
     arrangement made;
     known_layout wanted{
-        &table, {}, choose_layouts(table.home(), runs, budget_bytes, learnt, made.needed_bytes)};
+        asked.table, {}, choose_layouts(home, runs, asked.budget_bytes, learnt, made.needed_bytes)};
     for (const traced_run& r : runs) {
       wanted.runs.push_back(r);
-      made.traced_bytes = std::max(made.traced_bytes, r.trace.sram_bytes);
+      made.traced_bytes = std::max(made.traced_bytes, r.trace->sram_bytes);
     }
     const known_layout* const known =
         std::find_if(layouts_.begin(), layouts_.end(), [&](const known_layout& l) {
@@ -116,7 +152,7 @@ class planner {
         });
     made.layout = static_cast<int>(known - layouts_.begin());
     if (known == layouts_.end()) {
-      wanted.memory = lay_out(problem_, menu_, table.home(), runs, wanted.layouts);
+      wanted.memory = lay_out(problem_, menu_, home, runs, wanted.layouts);
       layouts_.push_back(std::move(wanted));
     }
     made.sram_bytes = layouts_[made.layout].memory.schedule.sram_bytes(problem_.target);
@@ -125,8 +161,8 @@ class planner {
 
   /// If the allocator overshot the budget, reverses or squeezes the run where it did so. Returns
   /// whether there was anything to mend.
-  constexpr bool improve(arrangement& best, const run_table& table, std::int64_t budget_bytes,
-                         lessons& learnt, bool squeeze) {
+  constexpr bool improve(arrangement& best, const draft& asked, lessons& learnt, bool squeeze) {
+    const std::int64_t budget_bytes = asked.budget_bytes;
     const std::int64_t excess = best.sram_bytes - std::max(budget_bytes, best.traced_bytes);
     if (excess <= 0) return false;
     const known_layout& old = layouts_[best.layout];
@@ -140,7 +176,7 @@ class planner {
     } else {
       trial.reversed.push_back(task);
     }
-    const arrangement other = arrange(table, budget_bytes, trial);
+    const arrangement other = arrange(asked, trial);
     if (other.sram_bytes <= best.sram_bytes) {
       best = other;
       learnt = std::move(trial);
@@ -149,7 +185,7 @@ class planner {
     return true;
   }
 
-  constexpr int longest_run() const { return problem_.effort == 0 ? 8 : 64; }
+  constexpr int longest_run() const { return problem_.effort == 0 ? 8 : menu::longest_run; }
 
   constexpr run_table& table_for(std::int64_t largest_cached_bytes) {
     std::int64_t largest = 0;
@@ -164,39 +200,37 @@ class planner {
   }
 
   /// With a cache, tries leaving ever smaller storages in the arena, for as long as that helps.
-  constexpr const run_table& best_table(std::int64_t budget_bytes) {
-    const run_table* best = nullptr;
-    std::int64_t fewest = INT64_MAX;
-    for (std::int64_t largest = problem_.target.has_cache() ? budget_bytes : INT64_MAX;;
-         largest /= 2) {
-      run_table& table = table_for(largest);
-      const bool ample = budget_bytes >= tables_[0]->ample_bytes();
-      if (!ample) table.add_streamed_runs(longest_run());
-      if (ample || !problem_.target.has_cache()) return table;
-      const vector<run> runs = table.cheapest(budget_bytes, {});
-      std::int64_t cycles = runs.empty() ? INT64_MAX : 0;
-      for (const run& r : runs) cycles += r.cycles;
-      if (best != nullptr && cycles >= fewest) return *best;
-      if (cycles < fewest) std::tie(best, fewest) = std::pair{&table, cycles};
-      if (largest == 0) return table;
-      largest = std::min(largest, 2 * table.home().largest_cached_bytes() - 1);
-    }
+  constexpr draft draft_from(run_table& table, std::int64_t budget_bytes, int longest) {
+    draft made{this, &table, budget_bytes, longest, table.cheapest(budget_bytes, longest, {})};
+    if (!made.runs.empty()) made.cycles = 0;
+    for (const run& r : made.runs) made.cycles += r.cycles;
+    return made;
+  }
+
+  /// Nearby budgets often share a layout, so those of the last few plans are kept.
+  constexpr void forget_layouts_but(int used) {
+    ++plans_;
+    layouts_[used].last_plan = plans_;
+    layouts_.erase_if(
+        [this](const known_layout& l) { return l.last_plan <= std::max(plans_ - 4, 0); });
   }
 
   /// Traces the cheapest runs, and tries again without those that turn out not to fit.
-  constexpr vector<traced_run> fitting_runs(const run_table& table, std::int64_t budget_bytes,
-                                            lessons& learnt) const {
+  constexpr vector<traced_run> fitting_runs(const draft& asked, lessons& learnt) const {
+    const std::int64_t budget_bytes = asked.budget_bytes;
     vector<traced_run> best;
     std::int64_t least_peak = INT64_MAX;
     for (int attempt = 0; attempt < (problem_.effort == 0 ? 1 : 8) && least_peak > budget_bytes;
          ++attempt) {
-      const vector<run> runs = table.cheapest(budget_bytes, learnt);
+      vector<run> runs = asked.runs;
+      if (std::any_of(runs.begin(), runs.end(), [&](const run& r) { return learnt.rule_out(r); }))
+        runs = asked.table->cheapest(budget_bytes, asked.longest_run, learnt);
       if (runs.empty()) break;
-      vector<traced_run> traced = trace_all(table.home(), runs, learnt);
+      vector<traced_run> traced = trace_all(*asked.table, runs, learnt);
       std::int64_t peak = 0;
       for (const traced_run& r : traced) {
-        peak = std::max(peak, r.trace.sram_bytes);
-        if (r.trace.sram_bytes > budget_bytes) learnt.banned.push_back(r.run);
+        peak = std::max(peak, r.trace->sram_bytes);
+        learnt.note_trace(r.run, r.trace->sram_bytes, budget_bytes);
       }
       if (peak < least_peak) std::tie(best, least_peak) = std::pair{std::move(traced), peak};
     }
@@ -204,25 +238,24 @@ class planner {
   }
 
   /// Each run goes the way in which its output can follow the input that it consumes.
-  constexpr vector<traced_run> trace_all(const residence& home, const vector<run>& runs,
+  constexpr vector<traced_run> trace_all(run_table& table, const vector<run>& runs,
                                          const lessons& learnt) const {
     vector<bool> lies_low(problem_.flow.storages.size());
     vector<traced_run> traced;
     for (const run& r : runs) {
-      traced_run& added =
-          traced.push_back({{r}, trace_run(problem_.flow, menu_, home, r, direction::down)});
-      bool up = added.trace.consumed != none && lies_low[added.trace.consumed];
+      traced_run& added = traced.push_back({{r}, &table.trace_of(r, direction::down)});
+      bool up = added.trace->consumed != none && lies_low[added.trace->consumed];
       for (const int task : learnt.reversed) up = up != r.tasks.contains(task);
-      if (r.streamed && (up || added.trace.sram_bytes > r.sram_bytes + r.sram_bytes / 16)) {
+      if (r.streamed && (up || added.trace->sram_bytes > r.sram_bytes + r.sram_bytes / 16)) {
         // Where a storage is partly written already, only one direction can extend it gradually.
-        trace upward = trace_run(problem_.flow, menu_, home, r, direction::up);
-        const std::int64_t saving = added.trace.sram_bytes - upward.sram_bytes;
+        const trace& upward = table.trace_of(r, direction::up);
+        const std::int64_t saving = added.trace->sram_bytes - upward.sram_bytes;
         up = saving > (up ? -r.sram_bytes : r.sram_bytes) / 16;
-        if (up) added.trace = std::move(upward);
+        if (up) added.trace = &upward;
       }
       if (up) added.way = direction::up;
-      if (added.trace.consumed != none && added.trace.produced != none) {
-        lies_low[added.trace.produced] = added.way == direction::down;
+      if (added.trace->consumed != none && added.trace->produced != none) {
+        lies_low[added.trace->produced] = added.way == direction::down;
       }
     }
     return traced;
@@ -238,9 +271,9 @@ class planner {
     vector<int> ring_rows(flow.storages.size());
     for (const traced_run& r : runs) {
       run_of_task.resize(r.run.tasks.end, run_bytes.count());
-      run_bytes.push_back(r.trace.sram_bytes);
+      run_bytes.push_back(r.trace->sram_bytes);
       needed_bytes = std::max(needed_bytes, r.run.sram_bytes);
-      for (const storage_trace& s : r.trace.storages) ring_rows[s.storage] = s.ring_rows;
+      for (const storage_trace& s : r.trace->storages) ring_rows[s.storage] = s.ring_rows;
     }
     for (const lessons::squeeze s : learnt.squeezed) run_bytes[run_of_task[s.task]] = budget_bytes;
     vector<layout> layouts;
@@ -278,11 +311,15 @@ class planner {
     c.flash_bytes += constants.size_bytes();
   }
 
-  const problem& problem_;
+  npu::problem problem_;
   block_chooser blocks_;
   menu menu_;
   vector<run_table*> tables_;  ///< The first keeps everything in SRAM that can be.
   vector<known_layout> layouts_;
+  int plans_ = 0;
+  std::int64_t plain_bytes_ = 0;
+  std::int64_t ample_cycles_ = 0;
+  std::int64_t least_bytes_ = none;
 };
 
 }  // namespace carina::npu
