@@ -11,6 +11,53 @@
 // Chooses a schedule, and a version of the program, for a goal and a limit on SRAM.
 namespace carina::npu {
 
+namespace detail {
+
+/// The fastest rung so far that fits a limit or, until one does, the one that comes nearest.
+class leader {
+ public:
+  constexpr leader(trade_off& costs, std::int64_t limit_bytes)
+      : costs_{costs}, limit_bytes_{limit_bytes} {}
+
+  constexpr int rung() const { return rung_; }
+  constexpr bool fits() const { return rung_ != none && best_.sram_bytes <= limit_bytes_; }
+  /// Whether the curve has risen so far, by `rung`, that it will not come back further down.
+  constexpr bool is_safe_from(int rung) const {
+    return setbacks_ >= 3 && !costs_.knows_faster(rung, best_.cycles);
+  }
+
+  constexpr void consider(int rung) {
+    if (!fits()) {
+      if (costs_.measure(rung).sram_bytes < best_.sram_bytes) lead_with(rung);
+      return;
+    }
+    const double waver = costs_.waver_from(rung_);
+    // A draft that is far slower is not worth planning.
+    if (exceeds(costs_.estimate(rung), costs_.estimate(rung_), 5 * waver) ||
+        exceeds(costs_.measure(rung).cycles, best_.cycles, waver)) {
+      ++setbacks_;
+    } else if (const trade_off::point found = costs_.measure(rung);
+               found.sram_bytes <= limit_bytes_ && found.cycles <= best_.cycles) {
+      lead_with(rung);
+    }
+  }
+
+ private:
+  constexpr void lead_with(int rung) {
+    rung_ = rung;
+    best_ = costs_.measure(rung);
+    setbacks_ = 0;
+  }
+
+  trade_off& costs_;
+  std::int64_t limit_bytes_;
+  int rung_ = none;
+  trade_off::point best_{.sram_bytes = INT64_MAX};
+  int setbacks_ = 0;
+};
+
+}  // namespace detail
+
 class schedule_search {
  public:
   /// Give the same problem twice if the program has one version.
@@ -60,33 +107,16 @@ class schedule_search {
     return best;
   }
 
-  /// Goes down the curve until it has risen by more than it wavers, and so will not come back.
   constexpr candidate fastest_within(std::int64_t limit_bytes) {
     trade_off costs{planners_};
-    int best_rung = none;
-    trade_off::point best{.sram_bytes = INT64_MAX};
-    int setbacks = 0;
+    const bool thorough = planners_.plain().problem().effort > 0;
+    detail::leader best{costs, limit_bytes};
     costs.descend(costs.rungs().first_from(limit_bytes), [&](int rung) {
-      const bool had_fit = best.sram_bytes <= limit_bytes;
-      const double waver = had_fit ? costs.waver_from(best_rung) : 0;
-      bool setback = had_fit && exceeds(costs.estimate(rung), costs.estimate(best_rung), 5 * waver);
-      if (!setback) {
-        const trade_off::point found = costs.measure(rung);
-        setback = had_fit && exceeds(found.cycles, best.cycles, waver);
-        if (had_fit ? found.sram_bytes <= limit_bytes && found.cycles <= best.cycles
-                    : found.sram_bytes < best.sram_bytes) {
-          best = found;
-          best_rung = rung;
-          setbacks = 0;
-        }
-      }
-      if (setback) ++setbacks;
-      if (best.sram_bytes > limit_bytes) return true;
-      return planners_.plain().problem().effort > 0 &&
-             (setbacks < 3 || costs.knows_faster(rung, best.cycles));
+      best.consider(rung);
+      return !best.fits() || (thorough && !best.is_safe_from(rung));
     });
-    if (best_rung == none) return {.sram_bytes = INT64_MAX};
-    return costs.take(best_rung);
+    if (best.rung() == none) return {.sram_bytes = INT64_MAX};
+    return costs.take(best.rung());
   }
 
   version_planners planners_;

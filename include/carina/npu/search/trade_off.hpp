@@ -27,7 +27,7 @@ class trade_off {
     std::int64_t cycles = 0;
     std::int64_t flash_bytes = 0;
   };
-  static constexpr std::int64_t too_low = planner::draft{}.cycles;
+  static constexpr std::int64_t too_low = INT64_MAX;
 
   constexpr explicit trade_off(version_planners& planners)
       : planners_{planners}, rungs_{planners.plain()}, known_(rungs_.count()) {
@@ -55,7 +55,7 @@ class trade_off {
     }
   }
 
-  /// The cycles by the drafts alone, or `too_low`.
+  /// The cycles by the drafts alone, or `too_low` if there is none.
   constexpr std::int64_t estimate(int rung) {
     rung_facts& facts = known_[rung];
     if (!std::exchange(facts.drafted, true)) {
