@@ -67,10 +67,14 @@ class schedule_search {
   /// The schedule for the goal. If none fits the limit, the one that needs the least SRAM.
   constexpr candidate choose(goal wanted, std::int64_t limit_bytes) {
     if (wanted == goal::performance && limit_bytes == 0) return nearly_fastest(planners_.plain());
-    candidate first = wanted == goal::size ? smallest() : fastest_within(limit_bytes);
+    const auto search = [&](bool for_size) {
+      if (for_size) return smallest();
+      return fastest_within(limit_bytes);
+    };
+    candidate first = search(wanted == goal::size);
     if (limit_bytes == 0 || first.sram_bytes <= limit_bytes) return first;
     // A larger budget sometimes ends in less SRAM, so each search can find what the other misses.
-    candidate second = wanted == goal::size ? fastest_within(limit_bytes) : smallest();
+    candidate second = search(wanted != goal::size);
     if (second.sram_bytes < first.sram_bytes) return second;
     return first;
   }
