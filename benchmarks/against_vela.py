@@ -54,10 +54,12 @@ def summary(bench: Bench, models: list[Path], targets: list[Hardware]) -> str:
         for setting, field in ROWS
     ]
     pairs = [pair for column in columns for pair in column]
+    failed = [pair for pair in pairs if pair.subject.failure]
     exceptions = {
         "Vela gives nothing to measure for": [p.model for p in pairs if p.baseline.failure],
+        "Carina gives nothing to measure for": [p.model for p in failed if not p.is_limited],
         "Carina does not fit Vela's SRAM in some setting": [
-            p.model for p in pairs if p.subject.failure
+            p.model for p in failed if p.is_limited
         ],
         "Cycles are not compared, since the CPU's share differs": [
             p.model
@@ -223,7 +225,7 @@ def write_figures(path: Path, bench: Bench, pairs: list[Pair]) -> None:
         rows = csv.writer(file, delimiter="\t", lineterminator="\n")
         rows.writerow(["model", "setting", "compiler", "seconds", *fields])
         for pair in pairs:
-            timed = pair.setting in (BOTH_SIZE, BOTH_PERFORMANCE)
+            timed = not pair.is_limited
             for compiler, one in (("carina", pair.subject), ("vela", pair.baseline)):
                 seconds = f"{seconds_of(one.job, bench.arguments.runs):.4f}" if timed else ""
                 key = [pair.model, pair.setting.replace("`", ""), compiler, seconds]

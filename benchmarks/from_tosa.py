@@ -37,8 +37,8 @@ def tosa(bench: Bench) -> str:
             rows.append([hardware.name, f"`{goal[-1]}`", *figures, exact])
     unconverted = {model.stem for model in bench.models()} - {model.stem for model in models}
     note = (
-        f"{len(models)} models. The converter does not take {listed(unconverted)}. "
-        f"Of the rest, Carina refuses {listed(refused)}."
+        f"The converter does not take {listed(unconverted)}. "
+        f"Of the other {len(models)}, Carina refuses {listed(refused)}."
     )
     heading = ["Target", "Goal", "SRAM", "Cycles", "Verified"]
     return f"{table(heading, rows, labels=2)}\n\n{paragraph(note)}"

@@ -19,7 +19,7 @@ from typing import TypeVar
 ROOT = Path(__file__).resolve().parent.parent
 CPU_OPERATOR = re.compile(r"^Operator \d+: (.+) on the CPU$", re.MULTILINE)
 SIZE, PERFORMANCE = ("--optimise", "Size"), ("--optimise", "Performance")
-EXACT = "exact"
+EXACT, NO_NPU_WORK = "exact", "nothing runs on the NPU"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -189,6 +189,8 @@ class Bench:
         file = folder / f"{job.model.stem}_vela.tflite"
         sizes = run(self.carina, "inspect", file)
         profile = run(self.carina, "profile", file, "--json", *job.hardware.memories)
+        if "has no ethos-u operator" in sizes.stderr:
+            return Measurement(job, NO_NPU_WORK)
         for process in (sizes, profile):
             if process.returncode != 0:
                 return Measurement(job, f"cannot be measured: {complaint(process)}")
@@ -222,5 +224,5 @@ class Bench:
         return self._outcomes[key]
 
     def note_fault(self, job: Job, what: str) -> None:
-        if job.compiler == self.carina:
+        if job.compiler == self.carina and what != NO_NPU_WORK:
             self.faults.add(f"{job.model.name}, {job.hardware.name}, {job.options[-1]}: {what}")

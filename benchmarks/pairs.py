@@ -21,6 +21,10 @@ class Pair:
     def model(self) -> str:
         return self.subject.job.model.stem
 
+    @property
+    def is_limited(self) -> bool:
+        return self.setting in (WITHIN_SIZE, WITHIN_PERFORMANCE)
+
     def ratio(self, field: str) -> float | None:
         """Cycles leave out the CPU's work, so they compare only where that is the same."""
         ours, theirs = getattr(self.subject, field), getattr(self.baseline, field)
