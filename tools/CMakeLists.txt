@@ -6,6 +6,11 @@ target_link_libraries(carina_engine PUBLIC carina::carina)
 if(CARINA_SANITIZERS)
   target_compile_options(carina_engine PRIVATE -O1)
 endif()
+if(CARINA_FUZZ)
+  # Tracing comparisons leads a fuzzer through a parser, but only slows what lies behind it.
+  set_source_files_properties(engine/compiler.cpp engine/verify.cpp PROPERTIES COMPILE_OPTIONS
+                              -fno-sanitize-coverage=trace-cmp,stack-depth,indirect-calls)
+endif()
 
 find_path(CARINA_FLATBUFFERS_DIR flatbuffers/flatbuffers.h REQUIRED)
 find_path(CARINA_CLI11_DIR CLI/App.hpp REQUIRED)

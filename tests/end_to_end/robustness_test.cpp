@@ -76,6 +76,7 @@ TEST_CASE_FIXTURE(workplace, "nonsense in a well-formed file is refused by every
   const spoilt_model cases[] = {
       {"names tensor 99", [](model&, graph& g) { g.nodes[1].inputs[1] = 99; }},
       {"names tensor -7", [](model&, graph& g) { g.outputs[0] = -7; }},
+      {"which is a constant", [](model&, graph& g) { g.inputs.push_back(1); }},
       {"no earlier operator writes", [](model&, graph& g) { g.nodes[0].inputs[0] = 3; }},
       {"already has a value", [](model&, graph& g) { g.nodes[1].outputs[0] = 2; }},
       {"does not fit its input", [](model&, graph& g) { g.tensors[0].shape[1] = 0; }},

@@ -219,7 +219,7 @@ class vandal : test::dice {
     tensor& t = g_.tensors[index];
     switch (between(0, 3)) {
       case 0:
-        if (!one_in(4)) t.data = {};
+        t.data = {};
         g_.inputs.push_back(index);
         break;
       case 1: g_.outputs.push_back(index); break;

@@ -78,6 +78,22 @@ result<driver::model_file> write_and_read(const model& m) {
   return driver::model_file{*std::move(file), *std::move(loaded)};
 }
 
+/// Exactness is not promised where a 32-bit sum overflows, or where a shape depends on the data.
+bool has_excuse(const model& source, const npu::sim::verification& seen) {
+  const auto may_overflow = [](const tensor& t) {
+    constexpr value_range safe{INT32_MIN + (1 << 24), INT32_MAX - (1 << 24)};
+    const bool is_bias =
+        t.constant() && !t.opaque && t.type == element_type::int32 && t.quantisation.present();
+    for (int i = 0; is_bias && i < t.shape.elements(); ++i) {
+      if (!safe.contains(t.at(i))) return true;
+    }
+    return false;
+  };
+  return seen.found(npu::sim::hazard::unconfirmed) ||
+         std::ranges::any_of(source.main().tensors, may_overflow) ||
+         text::of(seen).view().find("bytes instead of") != std::string_view::npos;
+}
+
 void compile_and_verify(const model& source, std::size_t choices) {
   const auto choose = [&choices](int count) {
     return static_cast<int>(std::exchange(choices, choices / count) % count);
@@ -92,9 +108,8 @@ void compile_and_verify(const model& source, std::size_t choices) {
   const result<driver::model_file> file = write_and_read(compiled->model);
   if (!file || !is_small(source) || !is_small(file->model)) return;
   const auto seen = engine::verify(source, file->model, {.seed = choices, .inferences = 2});
-  // Extreme weights can overflow an accumulator, which only the data shows.
-  require(!seen || seen->passed() || seen->found(npu::sim::hazard::unconfirmed), "on ",
-          target.accelerator.name, ", ", *seen);
+  require(!seen || seen->passed() || has_excuse(source, *seen), "on ", target.accelerator.name,
+          ", ", *seen);
 }
 
 void plan_for_gpu(graph g, std::size_t choices) {

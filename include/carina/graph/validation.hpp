@@ -187,6 +187,9 @@ class graph_checker {
     }
     for (const int input : g_.inputs) {
       if (const status sound = use(input); !sound) return fail("the list of inputs ", sound.why);
+      if (g_.tensors[input].constant()) {
+        return fail("the list of inputs names ", tensor_label{g_, input}, ", which is a constant");
+      }
       defined_[input] = true;
     }
     for (int index = 0; index < g_.nodes.count(); ++index) {

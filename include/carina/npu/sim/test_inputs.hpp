@@ -48,7 +48,8 @@ class input_maker {
     const tensor& t = g_.tensors[index];
     domain d{range_of(t.type), t.zero_point()};
     // Wider integers stay small enough for a product of two not to overflow.
-    if (size_of(t.type) >= 4)
+    // A 16-bit float takes them as its bits.
+    if (d.range.max > UINT16_MAX)
       d.range = {std::max<std::int64_t>(d.range.min, -INT16_MAX), INT16_MAX};
     if (t.type == element_type::float32) d.scale = 1.0F / INT16_MAX;
     restrict_by_readers(index, d, 4);

@@ -96,13 +96,15 @@ struct lowering<Op> {
     return scaled ? in.lhs - in.rhs : order_of(c, in.lhs.raw(), in.rhs.raw());
   }
 
-  /// TFLite compares 8-bit values in steps of 1/256, which may make distinct ones equal.
+  /// TFLite compares 8-bit values in steps of 1/256, which may make distinct ones equal, or with a
+  /// vast scale overflow.
   static constexpr bool rescales(const context& c) {
     const tensor& lhs = c.input_tensor(0);
     if (size_of(lhs.type) != 1 || !reference::is_quantised(lhs) ||
         !reference::is_quantised(c.input_tensor(1)))
       return false;
-    return lhs.quantisation != c.input_tensor(1).quantisation || lhs.scale() < 1.0F / 128;
+    return lhs.quantisation != c.input_tensor(1).quantisation || lhs.scale() < 1.0F / 128 ||
+           lhs.scale() >= 1 << 14;
   }
 
   static constexpr array on_common_scale(context& c, const array& a, quantised_multiplier factor,
