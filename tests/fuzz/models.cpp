@@ -56,9 +56,10 @@ bool examine(const model& compiled) {
   for (const auto& [node, payload] : *runs) {
     text listing;
     listed = isa::disassemble(payload.commands, payload.accelerator, listing) && listed;
-    for (isa::decoder d{payload.commands, payload.accelerator}; d.next_action();) {
-      work += d.starts_kernel() ? d.kernel().work() : static_cast<double>(d.transfer().pieces());
+    isa::decoder d{payload.commands, payload.accelerator};
+    while (d.next_action()) {
     }
+    work += d.steps();
   }
   const result<npu::model_profile> profile = npu::profile_model(compiled, {});
   require(listed || !profile, "a stream that cannot be listed has a profile");

@@ -265,14 +265,15 @@ class graph_checker {
   vector<bool> checked_;
 };
 
-/// For a graph whose structure is valid. The runs of a compiled model share their constants.
+/// For a graph whose structure is valid. Of an NPU run only the commands count, as runs share the
+/// rest.
 constexpr std::int64_t constant_bytes_of(const graph& g) {
   std::int64_t held = 0;
   for (const tensor& t : g.tensors) held += std::ssize(t.data);
   std::int64_t read = 0;
   for (const node& n : g.nodes) {
-    for (const int input : n.inputs) {
-      if (input != none && !n.is<op::ethos_u>()) read += std::ssize(g.tensors[input].data);
+    for (const int input : std::span{n.inputs}.first(n.is<op::ethos_u>() ? 1 : n.inputs.size())) {
+      if (input != none) read += std::ssize(g.tensors[input].data);
     }
   }
   return std::max(held, read);

@@ -63,6 +63,12 @@ TEST_CASE("a payload that is cut short or is for another NPU is refused") {
   CHECK_CONTAINS(test::why(parse_payload(built)), "for no known Ethos-U");
 }
 
+TEST_CASE("a stream past the driver's limit is refused") {
+  const byte_vector payload =
+      build_payload(ethos_u55_128::info, byte_vector(max_stream_bytes + 64));
+  CHECK_CONTAINS(test::why(parse_payload(payload)), "the limit for a stream is 16777216");
+}
+
 TEST_CASE("a COP2 payload gives its accelerator, its addressing and its stream") {
   const accelerator& npu = ethos_u85_256::info;
   const std::uint32_t words[] = {
@@ -124,6 +130,11 @@ TEST_CASE("decoding stops at the first command that makes no sense") {
                  "IFM_UPSCALE has 3");
   CHECK_CONTAINS(fault(assembler{}.prepare_copy({}, {}).set(opcode::ifm_height0_m1, 3).start()),
                  "IFM_BASE2 has never been set");
+  assembler vast;
+  vast.prepare(operation::max_pool, {.shape = {30256, 30256, 1}}, {.shape = {30001, 30001, 1}})
+      .window({256, 256});
+  for (int turn = 0; turn < 17; ++turn) vast.start();
+  CHECK_CONTAINS(fault(vast), "the limit of 10^15 steps");
   const byte_vector stream = assembler{}.set(opcode::ifm_base0, 0).finish();
   CHECK_CONTAINS(listing_or_fault(bytes{stream}.first(8)), "ends without STOP");
   CHECK_CONTAINS(listing_or_fault(bytes{stream}.first(6)), "ends inside IFM_BASE0");

@@ -48,9 +48,11 @@ class decoder {
     } else if (starts_kernel()) {
       kernel_ = npu_.is_u85() ? u85_reader{registers_, npu_}.read_kernel(command_)
                               : u55_reader{registers_, npu_}.read_kernel(command_);
+      if (outcome()) count(kernel_.steps());
     } else if (command_.code == opcode::dma_start) {
       transfer_ = npu_.is_u85() ? u85_reader{registers_, npu_}.read_transfer()
                                 : u55_reader{registers_, npu_}.read_transfer();
+      count(transfer_.steps());
     } else {
       stopped_ = command_.code == opcode::stop;
     }
@@ -76,13 +78,23 @@ class decoder {
   constexpr const isa::kernel& kernel() const { return kernel_; }
   /// The latest DMA.
   constexpr const isa::transfer& transfer() const { return transfer_; }
+  /// Of all the operations so far.
+  constexpr double steps() const { return steps_; }
   /// What is wrong with the command at `at()`, if anything.
   constexpr const status& outcome() const { return registers_.fault(); }
 
  private:
+  /// Minutes of work for the largest NPU. It keeps counts of bytes and cycles within 64 bits.
+  static constexpr double max_steps = 1e15;
+
   constexpr bool reject(const auto&... parts) {
     registers_.reject(parts...);
     return false;
+  }
+
+  constexpr void count(double steps) {
+    steps_ += steps;
+    if (steps_ > max_steps) reject("the stream asks for more than the limit of 10^15 steps");
   }
 
   constexpr bool fetch() {
@@ -115,6 +127,7 @@ class decoder {
   register_file registers_{npu_.product};
   position at_{};
   int end_ = 0;
+  double steps_ = 0;
   bool stopped_ = false;
   isa::command command_{};
   isa::kernel kernel_{};

@@ -142,6 +142,12 @@ struct kernel {
            (mixes_channels(operation) ? ifm.shape.c : 1);
   }
 
+  /// Its `work`, with the elements and the bytes of streams that it reads.
+  constexpr double steps() const {
+    const auto streams = static_cast<double>(weight_bytes() + scales[0].length + scales[1].length);
+    return work() + static_cast<double>(ifm.shape.elements()) + streams * blocks().h * blocks().w;
+  }
+
   /// How many blocks the output has along each axis.
   constexpr extent blocks() const {
     return {ceil_div(ofm.shape.h, block.h), ceil_div(ofm.shape.w, block.w),
@@ -176,6 +182,10 @@ struct transfer {
   constexpr bool indexed() const { return from.indexed || to.indexed; }
   constexpr std::int64_t pieces() const { return std::int64_t{rows} * planes; }
   constexpr std::int64_t size_bytes() const { return pieces() * from.length; }
+  /// A step for each piece and for each byte.
+  constexpr double steps() const {
+    return static_cast<double>(pieces()) * static_cast<double>(from.length + 1);
+  }
   /// How many rows of a plane a side can reach.
   constexpr int rows_of(const transfer_side& side) const {
     return side.indexed ? max_index + 1 : rows;

@@ -134,6 +134,10 @@ constexpr result<payload> parse_payload(bytes contents) {
   if (words == 0 || (word(0) != cop1_magic && word(0) != cop2_magic))
     return fail("the driver payload does not begin COP1 or COP2");
   if (contents.size() % 4 != 0) return fail("the driver payload is not a whole number of words");
+  if (std::ssize(contents) > max_stream_bytes + cop2_header_bytes) {
+    return fail("the driver payload has ", contents.size(), " bytes; the limit for a stream is ",
+                max_stream_bytes);
+  }
   if (word(0) == cop2_magic) return parse_cop2(contents);
 
   result<accelerator> npu = fail("the driver payload does not name its accelerator");

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "carina/graph/limits.hpp"
 #include "carina/npu/isa/decoder.hpp"
 #include "carina/npu/sim/findings.hpp"
 #include "carina/npu/sim/footprint.hpp"
@@ -57,8 +58,14 @@ class stream_checker {
   }
 
  private:
+  /// A stream may do several times the arithmetic of its source, and counts its reads too.
+  static constexpr double most_steps = 20 * max_run_steps;
+
   bool check_action(const isa::decoder& d) {
     const isa::command& c = d.command();
+    if (d.steps() > most_steps) {
+      return log_.report(hazard::bad_command, "the stream is too much work to simulate");
+    }
     if (npu_.is_u85() && !handovers_.check(d)) return false;
     if (d.starts_kernel()) return check_kernel(d.kernel(), d.at());
     if (c.code == isa::opcode::dma_start) return check_transfer(d.transfer(), d.at());
