@@ -78,6 +78,10 @@ TEST_CASE_FIXTURE(workplace, "nonsense in a well-formed file is refused by every
       {"names tensor -7", [](model&, graph& g) { g.outputs[0] = -7; }},
       {"which is a constant", [](model&, graph& g) { g.inputs.push_back(1); }},
       {"no earlier operator writes", [](model&, graph& g) { g.nodes[0].inputs[0] = 3; }},
+      {"which it or an earlier operator needs",
+       [](model&, graph& g) {
+         g.nodes[0] = {.inputs = {3}, .outputs = {2}, .foreign_name = "Mine"};
+       }},
       {"already has a value", [](model&, graph& g) { g.nodes[1].outputs[0] = 2; }},
       {"does not fit its input", [](model&, graph& g) { g.tensors[0].shape[1] = 0; }},
       {"negative dimension", [](model&, graph& g) { g.tensors[0].shape[1] = -4; }},
@@ -93,7 +97,8 @@ TEST_CASE_FIXTURE(workplace, "nonsense in a well-formed file is refused by every
   };
   std::vector<std::string> commands{
       "bad.tflite",         "verify bad.tflite net.tflite", "verify net.tflite bad.tflite",
-      "inspect bad.tflite", "profile bad.tflite",           "sweep bad.tflite"};
+      "inspect bad.tflite", "profile bad.tflite",           "sweep bad.tflite",
+      "report bad.tflite",  "bad.tflite --report"};
   if (has_gpu_commands) {
     commands.insert(commands.end(),
                     {"run bad.tflite --time --backend reference", "tune bad.tflite"});
@@ -276,8 +281,9 @@ TEST_CASE_FIXTURE(workplace, "hostile names stay text in everything that is writ
        {"in/* --verbose-all", "in/* --output-format c", "in/* --output-format tflite-micro",
         "mixed.tflite --output-format header --output-dir header", "mixed.tflite --verbose-all",
         "inspect output/mixed_vela.tflite", "profile output/=*.tflite", "sweep in/*",
-        "verify mixed.tflite output/mixed_vela.tflite", "in/* --json | tee compile.json",
-        "mixed.tflite --json | tee mixed.json", "sweep in/* --json | tee sweep.json"}) {
+        "report output/=*.tflite", "verify mixed.tflite output/mixed_vela.tflite",
+        "in/* --json | tee compile.json", "mixed.tflite --json | tee mixed.json",
+        "sweep in/* --json | tee sweep.json"}) {
     const ending done = carina(command);
     REQUIRE_MESSAGE(done.status == 0, done.error);
     printed += done.out + done.error;
@@ -322,6 +328,7 @@ for npu in u55-64 u65-512 u85-256; do
     run ../net.tflite --accelerator-config ethos-$npu $flag --output-dir=$npu$flag --json
   done
 done >printed
+run ../net.tflite --report --enable-debug-db >>printed
 run sweep ../net.tflite --json >>printed)");
     REQUIRE_MESSAGE(done.status == 0, done.error);
     results.push_back(files_under(path("all")));

@@ -79,7 +79,8 @@ result<driver::model_file> write_and_read(const model& m) {
   return driver::model_file{*std::move(file), *std::move(loaded)};
 }
 
-/// Exactness is not promised where a 32-bit sum overflows, or where a shape depends on the data.
+/// Exactness is not promised where a 32-bit sum overflows, where a shape depends on the data, or
+/// where a custom operator is given memory that nothing writes.
 bool has_excuse(const model& source, const npu::sim::verification& seen) {
   const auto may_overflow = [](const tensor& t) {
     constexpr value_range safe{INT32_MIN + (1 << 24), INT32_MAX - (1 << 24)};
@@ -90,7 +91,9 @@ bool has_excuse(const model& source, const npu::sim::verification& seen) {
     }
     return false;
   };
-  return seen.found(npu::sim::hazard::unconfirmed) ||
+  using npu::sim::hazard;
+  const bool has_custom = std::ranges::any_of(source.main().nodes, &node::is_unknown);
+  return seen.found(hazard::unconfirmed) || (has_custom && seen.found(hazard::unwritten_read)) ||
          std::ranges::any_of(source.main().tensors, may_overflow) ||
          text::of(seen).view().find("bytes instead of") != std::string_view::npos;
 }

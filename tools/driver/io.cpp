@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <exception>
 #include <filesystem>
 #include <memory>
 #include <new>
@@ -27,6 +28,10 @@ std::error_code last_error() { return {errno, std::generic_category()}; }
 
 /// The model that was read last, which is the likely reason if memory runs out.
 std::string latest_model;
+
+int give_up(std::string_view cause) {
+  return exit_status(latest_model.empty() ? fail(cause) : about(latest_model, fail(cause)));
+}
 
 /// How many bytes at the start of `rest` are a character that steers a terminal: a control, a line
 /// break, or a change in the direction of writing.
@@ -129,8 +134,9 @@ int run_program(int (*run)(int, char**), int argc, char** argv) {
     if (outcome != 0 || (std::fflush(stdout) == 0 && std::ferror(stdout) == 0)) return outcome;
     return exit_status(fail("cannot write to standard output: ", last_error().message()));
   } catch (const std::bad_alloc&) {
-    const status exhausted = fail("out of memory");
-    return exit_status(latest_model.empty() ? exhausted : about(latest_model, exhausted));
+    return give_up("out of memory");
+  } catch (const std::exception& error) {  // Such as when there is no room for another thread.
+    return give_up(error.what());
   }
 }
 

@@ -42,6 +42,7 @@ class file {
         size_{static_cast<std::int64_t>(contents.size())},
         budget_{4 * size_ + (1 << 22)} {}
 
+  constexpr std::int64_t size() const { return size_; }
   constexpr bool damaged() const { return damaged_; }
   constexpr table root();
 
@@ -185,12 +186,12 @@ class table {
     return {characters.data(), characters.size()};
   }
 
-  /// The first `width` bytes of a field that is present, as a number.
+  /// The first `width` bytes of a field that is present, as a number; zeros beyond the file's end.
   constexpr std::uint64_t bits(int slot, int width) const {
     std::uint64_t value = 0;
-    for (int i = 0; i < width; ++i) {
-      value |= std::uint64_t{file_->scalar<std::uint8_t>(position_ + offset_of(slot) + i)}
-               << (8 * i);
+    const std::int64_t first = position_ + offset_of(slot);
+    for (int i = 0; i < width && (i == 0 || first + i < file_->size()); ++i) {
+      value |= std::uint64_t{file_->scalar<std::uint8_t>(first + i)} << (8 * i);
     }
     return value;
   }

@@ -109,7 +109,8 @@ reference copy_list(builder& out, const table& from, int slot) {
 ///
 /// `layout` has a character for each slot: `s` for a string, `1`, `2`, `4` or `8` for a vector with
 /// elements of that size, and `.` for a scalar, as are all the slots past its end. The width of a
-/// scalar is unknown, so the widest that fits is copied; any excess is only padding.
+/// scalar is unknown, so 8 bytes are copied if they fit, and else 4 even if fields overlap; any
+/// excess is only padding.
 inline reference copy_table(builder& out, const table& from, std::string_view layout) {
   constexpr int max_slots = 64;
   if (!from || is_full(out)) return {};
@@ -123,8 +124,7 @@ inline reference copy_table(builder& out, const table& from, std::string_view la
       case '4': copy.link(slot, copy_list<std::uint32_t>(out, from, slot)); break;
       case '8': copy.link(slot, copy_list<std::uint64_t>(out, from, slot)); break;
       default: {
-        const int room = std::clamp(from.room_of(slot), 1, 8);
-        const auto width = static_cast<int>(std::bit_floor(static_cast<unsigned>(room)));
+        const int width = from.room_of(slot) >= 8 ? 8 : 4;
         copy.raw(slot, width, from.bits(slot, width));
       }
     }

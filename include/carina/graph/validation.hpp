@@ -177,7 +177,11 @@ constexpr status check_types(const graph& g, const node& n) {
 class graph_checker {
  public:
   constexpr graph_checker(const graph& g, int graph_count)
-      : g_{g}, graph_count_{graph_count}, defined_(g.tensors.size()), checked_(g.tensors.size()) {}
+      : g_{g},
+        graph_count_{graph_count},
+        defined_(g.tensors.size()),
+        checked_(g.tensors.size()),
+        scratch_(g.tensors.size()) {}
 
   constexpr status run() {
     for (int index = 0; index < g_.tensors.count(); ++index) {
@@ -207,11 +211,12 @@ class graph_checker {
   constexpr status check(const node& n) {
     if (status sound = check_arity(n); !sound) return sound;
     if (status sound = check_attributes(n, graph_count_); !sound) return sound;
-    // These may be handed scratch memory that nothing has written.
+    // These may be handed scratch memory that nothing writes.
     const bool takes_scratch = n.is_unknown() || n.is<op::ethos_u>();
     for (const int input : n.inputs) {
       if (input == none) continue;
       if (status sound = use(input); !sound) return sound;
+      if (takes_scratch && !defined_[input]) scratch_[input] = true;
       if (takes_scratch) continue;
       if (status sound = read(input); !sound) return sound;
     }
@@ -251,6 +256,9 @@ class graph_checker {
     if (defined_[index] && !t.variable && t.shape.elements() > 0) {
       return fail("writes ", tensor_label{g_, index}, ", which already has a value");
     }
+    if (scratch_[index]) {
+      return fail("writes ", tensor_label{g_, index}, ", which it or an earlier operator needs");
+    }
     defined_[index] = true;
     return {};
   }
@@ -263,6 +271,7 @@ class graph_checker {
   int graph_count_;
   vector<bool> defined_;
   vector<bool> checked_;
+  vector<bool> scratch_;
 };
 
 /// For a graph whose structure is valid. Of an NPU run only the commands count, as runs share the
