@@ -156,6 +156,19 @@ TEST_CASE_FIXTURE(workplace, "a small file that asks for too many NPU operations
   check_refusal(*this, "bad.tflite", "250000 NPU operations");
 }
 
+TEST_CASE_FIXTURE(workplace, "an operator whose working data would be vast stays on the CPU") {
+  builder b;
+  const quantisation q = per_tensor(0.5F);
+  const int rows = b.input({.shape = {1 << 14, 1 << 10, 32}, .quantisation = q});
+  b.output(b.apply<op::softmax>({rows}, {}, {per_tensor(1.0F / 256, -128)}));
+  b.output(b.apply<op::batch_matmul>({b.input({.shape = {1, 2}, .quantisation = q}),
+                                      b.input({.shape = {2, 1 << 27}, .quantisation = q})}));
+  save_model("vast.tflite", b);
+  const ending compiled = shell(capped + "vast.tflite");
+  CHECK_CONTAINS(compiled.out, "it needs a temporary of 2147483648 bytes");
+  CHECK_CONTAINS(compiled.out, "its output has 134217728 columns");
+}
+
 TEST_CASE_FIXTURE(workplace, "running out of memory is an error" * doctest::skip(sanitized)) {
   save_model("bad.tflite", two_layers({1, 8192, 8192, 2}));
   REQUIRE_EQ(carina("bad.tflite").status, 0);

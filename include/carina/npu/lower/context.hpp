@@ -9,6 +9,7 @@
 #include "carina/core/status.hpp"
 #include "carina/graph/connections.hpp"
 #include "carina/graph/graph.hpp"
+#include "carina/graph/limits.hpp"
 #include "carina/npu/lower/array.hpp"
 #include "carina/npu/lower/formula.hpp"
 #include "carina/npu/lower/limits.hpp"
@@ -211,6 +212,7 @@ class context {
 
  private:
   constexpr int add_buffer(std::int64_t size_bytes, bytes data) {
+    if (size_bytes > max_tensor_bytes) refuse("it needs a temporary of ", size_bytes, " bytes");
     program_->buffers.push_back(
         {.size_bytes = size_bytes, .data = data, .tensor = node().outputs[0]});
     return program_->buffers.count() - 1;

@@ -47,6 +47,8 @@ constexpr primitive product_stage(const context& c) {
 /// Multiplies every row of `a` by every row of `b`, when neither is a filter.
 constexpr void multiply_maps(context& c, const array& to, const array& a, array b,
                              const tensor* bias) {
+  constexpr int most_columns = 1 << 22;  // Each takes a scale, however small the file.
+  if (b.shape[0] > most_columns) return c.refuse("its output has ", b.shape[0], " columns");
   const primitive stage = product_stage(c);
   const int length = a.shape[1];
   std::int64_t largest = length * magnitude_of(a) * magnitude_of(b);
