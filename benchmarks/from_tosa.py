@@ -1,10 +1,21 @@
-"""The section that compares each model's TOSA form with its TFLite form."""
+"""The sections on TOSA: against the same models from TFLite, and against Vela from ExecuTorch."""
 
 import shutil
 from pathlib import Path
 
 from against_vela import U55, U85, inexact, is_worth_verifying
-from measure import PERFORMANCE, ROOT, SIZE, Bench, Job, digest, on_all_cores, output_of
+from measure import (
+    PERFORMANCE,
+    ROOT,
+    SIZE,
+    Bench,
+    Hardware,
+    Job,
+    UnavailableError,
+    digest,
+    on_all_cores,
+    output_of,
+)
 from pairs import Pair, ratios
 from tables import listed, mean_and_worst, paragraph, table
 
@@ -42,3 +53,21 @@ def tosa(bench: Bench) -> str:
     )
     heading = ["Target", "Goal", "SRAM", "Cycles", "Verified"]
     return f"{table(heading, rows, labels=2)}\n\n{paragraph(note)}"
+
+
+def executorch(bench: Bench) -> str:
+    if bench.arguments.exports is None:
+        raise UnavailableError("it needs --exports")
+    rows = []
+    for model in sorted(bench.arguments.exports.absolute().glob("*-ethos-*/out.tosa")):
+        network, _, npu = model.parent.name.partition("-ethos-")
+        hardware = Hardware.usual(npu, "Sram_Only" if npu.startswith("u85") else "")
+        theirs = bench.measure(Job(bench.vela(), model, hardware))
+        limited = (f"--arena-cache-size={theirs.sram_bytes}", *PERFORMANCE)
+        jobs = [Job(bench.carina, model, hardware, goal) for goal in (PERFORMANCE, limited)]
+        ours = [bench.measure(job) for job in jobs]
+        if failures := [one.failure for one in (theirs, *ours) if one.failure]:
+            raise UnavailableError(f"{model}: {failures[0]}")
+        figures = [f"{one.sram_bytes / 1024:,.1f} / {one.cycles:,}" for one in (theirs, *ours)]
+        rows.append([network, hardware.name, *figures])
+    return table(["Network", "Target", "Vela", "Carina", "Carina in Vela's SRAM"], rows, labels=2)

@@ -26,6 +26,7 @@ SECTIONS: dict[str, Callable[[Bench], str]] = {
     "yolo": against_vela.yolo,
     "operators": against_vela.operators,
     "tosa": from_tosa.tosa,
+    "executorch": from_tosa.executorch,
     "compile-speed": against_vela.compile_speed,
     "headline": against_vela.headline,
     "exactness": against_vela.exactness,
@@ -70,6 +71,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     manual.add_argument("--write", action="store_true", help="put the tables in the manual")
     manual.add_argument("--himax", type=Path, help="a checkout of HimaxWiseEyePlus/YOLOv8_on_WE2")
+    manual.add_argument("--exports", type=Path, help="a folder from tools/oracle/pytorch_export.py")
     arguments = parser.parse_args()
     arguments.folder = arguments.folder.absolute()
     arguments.for_manual = (arguments.folder / "models").is_dir()
