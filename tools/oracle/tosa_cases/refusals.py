@@ -18,12 +18,12 @@ def long_gather(s: Sketch, _: str, kind: str) -> Value:
     return s.apply("GATHER", rows, bounded(s, "INT32", [1, 2], 100), shape=[1, 2, 1])
 
 
-@recipe("float", to_float="b")
+@recipe("'t1' is not of an integer type", to_float="b")
 def to_float(s: Sketch, _: str, kind: str) -> Value:
     return s.cast(s.input(kind, [4]), "FP32")
 
 
-@recipe("CONV2D", bare_48_bit_sums="h")
+@recipe("48-bit sums cannot be stored", bare_48_bit_sums="h")
 def bare_48_bit_sums(s: Sketch, _: str, kind: str) -> Value:
     return convolve(s, kind)
 

@@ -37,15 +37,15 @@ constexpr summand summand_behind(editor& edit, int tensor, element_type type, in
 
   summand found{
       {first->inputs[0], first->attributes.input_zero_point, edit.g.tensors[tensor].shape},
-      last->factor(),
-      last->attributes.rounds_once};
+      last->factor()};
 
   // A shift would move the first of two roundings.
   if (!last->attributes.rounds_once && shifted != headroom) return {};
   found.factor.shift += shifted - headroom;
   if (found.factor.shift > 0 || found.factor.shift < -31) return {};
   const auto whole = static_cast<std::uint32_t>(found.factor.value);
-  if (std::countr_zero(whole) + found.factor.shift + headroom >= 31) found.rounds_once.reset();
+  if (std::countr_zero(whole) + found.factor.shift + headroom < 31)
+    found.rounds_once = last->attributes.rounds_once;
   return found;
 }
 

@@ -102,6 +102,8 @@ inline constexpr constraint quantised_activations{
       status outcome = check_activations(data);
       if (outcome && c.attributes().stated) {
         using enum element_type;
+        if (c.output_tensor().type == int64)
+          return fail("its 48-bit sums cannot be stored, and no RESCALE after it can be joined");
         return check_type(c.output_tensor(), {int8, uint8, int16, int32});
       }
       if (outcome) outcome = check_type(c.output_tensor(), {data.type});
