@@ -58,8 +58,8 @@ def verdicts(model: Path, args: argparse.Namespace) -> dict[str, Verdict]:
     """For the interpreter and each accelerator."""
     try:
         judge = Judge(args.program, model, args.seed, args.inferences)
-    except (RuntimeError, ValueError) as error:
-        return {"interpreter": ("unjudged", str(error))}
+    except (RuntimeError, ValueError, KeyError) as error:
+        return {"interpreter": ("unjudged", repr(error))}
     reading = subprocess.run([args.program, model], input=b"", capture_output=True, check=False)
     if reading.returncode == 1:
         return {"interpreter": ("refused", reading.stderr.decode(errors="replace"))}

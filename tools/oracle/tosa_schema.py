@@ -36,6 +36,7 @@ NUMPY_TYPES: dict[int, type[np.generic]] = {
     schema.DType.INT16: np.int16,
     schema.DType.INT32: np.int32,
     schema.DType.INT48: np.int64,
+    schema.DType.INT64: np.int64,
     schema.DType.FP32: np.float32,
 }
 
