@@ -23,7 +23,7 @@ struct recorded_case {
   std::string refusal{};  ///< Part of the reason why an Ethos-U55 cannot have it, if it cannot.
 };
 
-/// Reads what tools/oracle/generate.py and tosa_generate.py record. The cases borrow from `recording`.
+/// Reads what the generators in tools/oracle/ record. The cases borrow from `recording`.
 inline std::vector<recorded_case> parse_cases(bytes recording) {
   constexpr int refusal = -4;
   constexpr int name = -3;

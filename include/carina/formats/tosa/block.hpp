@@ -123,7 +123,7 @@ class block {
     const std::uint32_t code = stored.scalar<std::uint32_t>(tensor_slot::type) - 1;
     if (code >= std::size(integer_types)) {
       return fail(
-          "is not of an integer type. Only TOSA's integer profile runs on the NPU, and there is "
+          "is not of an integer type of TOSA 1.0. Only those run on the NPU, and there is "
           "no CPU fallback: quantise the whole model, its inputs and outputs too");
     }
     if (stored.scalar<bool>(tensor_slot::variable)) {
