@@ -30,6 +30,9 @@ namespace carina {
 
 namespace hana = boost::hana;
 
+template <class Type, class... Types>
+concept one_of = (std::is_same_v<Type, Types> || ...);
+
 /// The facts of a list of types, as rows that ordinary functions can index and search.
 template <class Row, int Size>
 struct type_table {
@@ -492,6 +495,19 @@ class shape {
   int dimensions_[max_rank]{};
   int rank_ = 0;
 };
+
+/// The shape of the result of an operation on two shapes that broadcast together.
+constexpr shape broadcast_shape(const shape& a, const shape& b) {
+  shape both;
+  for (int distance = (a.rank() > b.rank() ? a.rank() : b.rank()) - 1; distance >= 0; --distance) {
+    both.push_back(a.from_back(distance) == 1 ? b.from_back(distance) : a.from_back(distance));
+  }
+  return both;
+}
+
+constexpr bool can_broadcast(const shape& a, const shape& b) {
+  return broadcast_shape(a, b) == broadcast_shape(b, a);
+}
 
 /// A size, step or offset in the image plane.
 struct size_2d {
@@ -1035,9 +1051,9 @@ constexpr void store(char* to, T value) {
 
 template <std::integral T>
 constexpr void append_integer(byte_vector& to, T value) {
-  for (std::size_t i = 0; i < sizeof(T); ++i) {
-    to.push_back(static_cast<char>(static_cast<std::uint64_t>(value) >> (8 * i)));
-  }
+  char stored[sizeof(T)]{};
+  store(stored, value);
+  to.append(stored, stored + sizeof(T));
 }
 
 /// Keeps computed bytes alive at a fixed address. Copies of a pool share the bytes, so a copied
@@ -1071,1273 +1087,6 @@ class byte_pool {
 
   vector<block*> blocks_;
 };
-
-}  // namespace carina
-
-// carina/graph/element_type.hpp
-
-namespace carina {
-
-/// Numbered as in TFLite, so that a type without a name here still passes through unchanged.
-enum class element_type : std::uint8_t {
-  float32 = 0,
-  float16 = 1,
-  int32 = 2,
-  uint8 = 3,
-  int64 = 4,
-  string = 5,
-  boolean = 6,
-  int16 = 7,
-  complex64 = 8,
-  int8 = 9,
-  float64 = 10,
-  complex128 = 11,
-  uint64 = 12,
-  resource = 13,
-  variant = 14,
-  uint32 = 15,
-  uint16 = 16,
-  int4 = 17,
-  bfloat16 = 18,
-};
-
-struct element_info {
-  std::string_view name;
-  int size_bytes;  ///< 0 when elements have no whole, fixed size.
-};
-
-namespace detail {
-
-inline constexpr element_info element_infos[] = {
-    {"float32", 4}, {"float16", 2},     {"int32", 4},  {"uint8", 1},     {"int64", 8},
-    {"string", 0},  {"bool", 1},        {"int16", 2},  {"complex64", 8}, {"int8", 1},
-    {"float64", 8}, {"complex128", 16}, {"uint64", 8}, {"resource", 0},  {"variant", 0},
-    {"uint32", 4},  {"uint16", 2},      {"int4", 0},   {"bfloat16", 2},
-};
-
-}  // namespace detail
-
-constexpr std::string_view name_of(element_type type) {
-  if (type > element_type::bfloat16) return "an unknown type";
-  return detail::element_infos[static_cast<int>(type)].name;
-}
-
-constexpr int size_of(element_type type) {
-  if (type > element_type::bfloat16) return 0;
-  return detail::element_infos[static_cast<int>(type)].size_bytes;
-}
-
-/// The values from `min` to `max`, both included.
-struct value_range {
-  std::int64_t min = 0;
-  std::int64_t max = 0;
-
-  constexpr std::int64_t clamp(std::int64_t value) const {
-    if (value < min) return min;
-    return value > max ? max : value;
-  }
-  friend constexpr bool operator==(value_range, value_range) = default;
-};
-
-/// The values of an integer or boolean type.
-constexpr value_range range_of(element_type type) {
-  switch (type) {
-    case element_type::boolean: return {0, 1};
-    case element_type::int8: return {-128, 127};
-    case element_type::uint8: return {0, 255};
-    case element_type::int16: return {-32768, 32767};
-    case element_type::uint16: return {0, 65535};
-    case element_type::int32: return {INT32_MIN, INT32_MAX};
-    case element_type::uint32: return {0, UINT32_MAX};
-    default: return {INT64_MIN, INT64_MAX};
-  }
-}
-
-/// Element `index` of an array of integers or booleans.
-constexpr std::int64_t load_element(const char* array, element_type type, std::int64_t index) {
-  switch (type) {
-    case element_type::int8: return static_cast<std::int8_t>(array[index]);
-    case element_type::boolean:
-    case element_type::uint8: return static_cast<std::uint8_t>(array[index]);
-    case element_type::int16: return load<std::int16_t>(array + 2 * index);
-    case element_type::uint16: return load<std::uint16_t>(array + 2 * index);
-    case element_type::int32: return load<std::int32_t>(array + 4 * index);
-    case element_type::uint32: return load<std::uint32_t>(array + 4 * index);
-    default: return load<std::int64_t>(array + 8 * index);
-  }
-}
-
-/// Stores the low bytes of `value` as element `index`.
-constexpr void store_element(char* array, element_type type, std::int64_t index,
-                             std::int64_t value) {
-  switch (size_of(type)) {
-    case 1: array[index] = static_cast<char>(value); break;
-    case 2: store(array + 2 * index, static_cast<std::int16_t>(value)); break;
-    case 4: store(array + 4 * index, static_cast<std::int32_t>(value)); break;
-    default: store(array + 8 * index, value); break;
-  }
-}
-
-}  // namespace carina
-
-// carina/graph/attributes.hpp
-
-namespace carina {
-
-// These enumerations are numbered as in TFLite.
-enum class activation : std::uint8_t { identity, relu, relu_n1_to_1, relu6, tanh, sign_bit };
-enum class padding : std::uint8_t { same, valid };
-enum class mirror_mode : std::uint8_t { reflect, symmetric };
-
-/// The options of a node. Each operator reads only the few that concern it.
-struct attributes {
-  carina::activation activation = activation::identity;
-
-  // Convolutions and pooling.
-  carina::padding padding = padding::valid;
-  size_2d stride{};
-  size_2d dilation{};
-  size_2d window{};
-  element_type bias_type = element_type::float32;  ///< float32 means that none is declared.
-  bool shuffled_weights = false;
-
-  // Axes and blocks.
-  int axis = 0;
-  int batch_dims = 0;
-  int block_size = 0;
-  bool keep_dims = false;
-  carina::mirror_mode mirror_mode = mirror_mode::reflect;
-
-  // STRIDED_SLICE.
-  int begin_mask = 0;
-  int end_mask = 0;
-  int ellipsis_mask = 0;
-  int new_axis_mask = 0;
-  int shrink_axis_mask = 0;
-  bool end_is_offset = false;
-
-  // Resizes.
-  bool align_corners = false;
-  bool half_pixel_centers = false;
-
-  // BATCH_MATMUL.
-  bool adjoint_lhs = false;
-  bool adjoint_rhs = false;
-
-  // Functions of one value.
-  float alpha = 0;                 ///< LEAKY_RELU.
-  float beta = 1;                  ///< SOFTMAX.
-  bool approximate = false;        ///< GELU.
-  bool power_of_two_scale = true;  ///< int16 ADD and SUB.
-
-  // Recurrent layers and variables.
-  bool time_major = false;
-  float cell_clip = 0;
-  float projection_clip = 0;
-  int rank = 0;
-  int subgraph = 0;
-  std::string_view container{};
-  std::string_view shared_name{};
-
-  friend constexpr bool operator==(const attributes&, const attributes&) = default;
-};
-
-}  // namespace carina
-
-// carina/graph/operators.hpp
-
-namespace carina {
-
-/// What a pass may assume about an operator without knowing which one it is.
-enum class family : std::uint8_t {
-  layer,      ///< A pure function of its inputs.
-  pointwise,  ///< Each output element depends only on the inputs' elements at its position.
-  reshape,    ///< The output is the first input's bytes.
-  movement,   ///< Output elements are input elements, or padding.
-  stateful,   ///< Has effects, so it is never removed, folded or reordered among its kind.
-};
-
-struct operator_info {
-  std::string_view name;
-  int tflite_code;  ///< Negative when TFLite has no builtin operator for it.
-  int min_inputs;
-  int max_inputs;
-  carina::family family;
-};
-
-namespace op {
-
-inline constexpr int many = 1 << 16;
-
-// clang-format off
-// Layers with weights.
-struct conv_2d { static constexpr operator_info info{"CONV_2D", 3, 2, 3, family::layer}; };
-struct depthwise_conv_2d {
-  static constexpr operator_info info{"DEPTHWISE_CONV_2D", 4, 2, 3, family::layer};
-};
-struct transpose_conv {
-  static constexpr operator_info info{"TRANSPOSE_CONV", 67, 3, 4, family::layer};
-};
-struct fully_connected {
-  static constexpr operator_info info{"FULLY_CONNECTED", 9, 2, 3, family::layer};
-};
-struct batch_matmul {
-  static constexpr operator_info info{"BATCH_MATMUL", 126, 2, 2, family::layer};
-};
-struct svdf { static constexpr operator_info info{"SVDF", 27, 5, 5, family::stateful}; };
-struct unidirectional_sequence_lstm {
-  static constexpr operator_info info{"UNIDIRECTIONAL_SEQUENCE_LSTM", 44, 20, 24, family::stateful};
-};
-
-// Pooling, resizing and reductions.
-struct average_pool_2d {
-  static constexpr operator_info info{"AVERAGE_POOL_2D", 1, 1, 1, family::layer};
-};
-struct max_pool_2d { static constexpr operator_info info{"MAX_POOL_2D", 17, 1, 1, family::layer}; };
-struct resize_bilinear {
-  static constexpr operator_info info{"RESIZE_BILINEAR", 23, 2, 2, family::layer};
-};
-struct mean { static constexpr operator_info info{"MEAN", 40, 2, 2, family::layer}; };
-struct sum { static constexpr operator_info info{"SUM", 74, 2, 2, family::layer}; };
-struct reduce_prod { static constexpr operator_info info{"REDUCE_PROD", 81, 2, 2, family::layer}; };
-struct reduce_max { static constexpr operator_info info{"REDUCE_MAX", 82, 2, 2, family::layer}; };
-struct reduce_min { static constexpr operator_info info{"REDUCE_MIN", 89, 2, 2, family::layer}; };
-struct reduce_any { static constexpr operator_info info{"REDUCE_ANY", 91, 2, 2, family::layer}; };
-struct reduce_all { static constexpr operator_info info{"REDUCE_ALL", 140, 2, 2, family::layer}; };
-struct arg_max { static constexpr operator_info info{"ARG_MAX", 56, 2, 2, family::layer}; };
-struct arg_min { static constexpr operator_info info{"ARG_MIN", 79, 2, 2, family::layer}; };
-struct softmax { static constexpr operator_info info{"SOFTMAX", 25, 1, 1, family::layer}; };
-struct log_softmax { static constexpr operator_info info{"LOG_SOFTMAX", 50, 1, 1, family::layer}; };
-struct l2_normalization {
-  static constexpr operator_info info{"L2_NORMALIZATION", 11, 1, 1, family::layer};
-};
-
-// Functions of two or three values, with broadcasting.
-struct add { static constexpr operator_info info{"ADD", 0, 2, 2, family::pointwise}; };
-struct sub { static constexpr operator_info info{"SUB", 41, 2, 2, family::pointwise}; };
-struct mul { static constexpr operator_info info{"MUL", 18, 2, 2, family::pointwise}; };
-struct div { static constexpr operator_info info{"DIV", 42, 2, 2, family::pointwise}; };
-struct floor_div { static constexpr operator_info info{"FLOOR_DIV", 90, 2, 2, family::pointwise}; };
-struct floor_mod { static constexpr operator_info info{"FLOOR_MOD", 95, 2, 2, family::pointwise}; };
-struct pow { static constexpr operator_info info{"POW", 78, 2, 2, family::pointwise}; };
-struct maximum { static constexpr operator_info info{"MAXIMUM", 55, 2, 2, family::pointwise}; };
-struct minimum { static constexpr operator_info info{"MINIMUM", 57, 2, 2, family::pointwise}; };
-struct squared_difference {
-  static constexpr operator_info info{"SQUARED_DIFFERENCE", 99, 2, 2, family::pointwise};
-};
-struct prelu { static constexpr operator_info info{"PRELU", 54, 2, 2, family::pointwise}; };
-struct equal { static constexpr operator_info info{"EQUAL", 71, 2, 2, family::pointwise}; };
-struct not_equal { static constexpr operator_info info{"NOT_EQUAL", 72, 2, 2, family::pointwise}; };
-struct less { static constexpr operator_info info{"LESS", 58, 2, 2, family::pointwise}; };
-struct less_equal {
-  static constexpr operator_info info{"LESS_EQUAL", 63, 2, 2, family::pointwise};
-};
-struct greater { static constexpr operator_info info{"GREATER", 61, 2, 2, family::pointwise}; };
-struct greater_equal {
-  static constexpr operator_info info{"GREATER_EQUAL", 62, 2, 2, family::pointwise};
-};
-struct logical_and {
-  static constexpr operator_info info{"LOGICAL_AND", 86, 2, 2, family::pointwise};
-};
-struct logical_or {
-  static constexpr operator_info info{"LOGICAL_OR", 84, 2, 2, family::pointwise};
-};
-struct select { static constexpr operator_info info{"SELECT", 64, 3, 3, family::pointwise}; };
-struct select_v2 {
-  static constexpr operator_info info{"SELECT_V2", 123, 3, 3, family::pointwise};
-};
-
-// Functions of one value.
-struct quantize { static constexpr operator_info info{"QUANTIZE", 114, 1, 1, family::pointwise}; };
-struct dequantize {
-  static constexpr operator_info info{"DEQUANTIZE", 6, 1, 1, family::pointwise};
-};
-struct cast { static constexpr operator_info info{"CAST", 53, 1, 1, family::pointwise}; };
-struct relu { static constexpr operator_info info{"RELU", 19, 1, 1, family::pointwise}; };
-struct relu6 { static constexpr operator_info info{"RELU6", 21, 1, 1, family::pointwise}; };
-struct relu_n1_to_1 {
-  static constexpr operator_info info{"RELU_N1_TO_1", 20, 1, 1, family::pointwise};
-};
-struct relu_0_to_1 {
-  static constexpr operator_info info{"RELU_0_TO_1", 152, 1, 1, family::pointwise};
-};
-struct leaky_relu {
-  static constexpr operator_info info{"LEAKY_RELU", 98, 1, 1, family::pointwise};
-};
-struct hard_swish {
-  static constexpr operator_info info{"HARD_SWISH", 117, 1, 1, family::pointwise};
-};
-struct logistic { static constexpr operator_info info{"LOGISTIC", 14, 1, 1, family::pointwise}; };
-struct tanh { static constexpr operator_info info{"TANH", 28, 1, 1, family::pointwise}; };
-struct elu { static constexpr operator_info info{"ELU", 111, 1, 1, family::pointwise}; };
-struct gelu { static constexpr operator_info info{"GELU", 150, 1, 1, family::pointwise}; };
-struct exp { static constexpr operator_info info{"EXP", 47, 1, 1, family::pointwise}; };
-struct log { static constexpr operator_info info{"LOG", 73, 1, 1, family::pointwise}; };
-struct sqrt { static constexpr operator_info info{"SQRT", 75, 1, 1, family::pointwise}; };
-struct rsqrt { static constexpr operator_info info{"RSQRT", 76, 1, 1, family::pointwise}; };
-struct square { static constexpr operator_info info{"SQUARE", 92, 1, 1, family::pointwise}; };
-struct abs { static constexpr operator_info info{"ABS", 101, 1, 1, family::pointwise}; };
-struct neg { static constexpr operator_info info{"NEG", 59, 1, 1, family::pointwise}; };
-struct sin { static constexpr operator_info info{"SIN", 66, 1, 1, family::pointwise}; };
-struct cos { static constexpr operator_info info{"COS", 108, 1, 1, family::pointwise}; };
-struct floor { static constexpr operator_info info{"FLOOR", 8, 1, 1, family::pointwise}; };
-struct ceil { static constexpr operator_info info{"CEIL", 104, 1, 1, family::pointwise}; };
-struct round { static constexpr operator_info info{"ROUND", 116, 1, 1, family::pointwise}; };
-struct logical_not {
-  static constexpr operator_info info{"LOGICAL_NOT", 87, 1, 1, family::pointwise};
-};
-
-// The same bytes under another shape.
-struct reshape { static constexpr operator_info info{"RESHAPE", 22, 1, 2, family::reshape}; };
-struct squeeze { static constexpr operator_info info{"SQUEEZE", 43, 1, 1, family::reshape}; };
-struct expand_dims {
-  static constexpr operator_info info{"EXPAND_DIMS", 70, 2, 2, family::reshape};
-};
-
-// Movement of values.
-struct concatenation {
-  static constexpr operator_info info{"CONCATENATION", 2, 1, many, family::movement};
-};
-struct pack { static constexpr operator_info info{"PACK", 83, 1, many, family::movement}; };
-struct unpack { static constexpr operator_info info{"UNPACK", 88, 1, 1, family::movement}; };
-struct split { static constexpr operator_info info{"SPLIT", 49, 2, 2, family::movement}; };
-struct split_v { static constexpr operator_info info{"SPLIT_V", 102, 3, 3, family::movement}; };
-struct slice { static constexpr operator_info info{"SLICE", 65, 3, 3, family::movement}; };
-struct strided_slice {
-  static constexpr operator_info info{"STRIDED_SLICE", 45, 4, 4, family::movement};
-};
-struct pad { static constexpr operator_info info{"PAD", 34, 2, 2, family::movement}; };
-struct padv2 { static constexpr operator_info info{"PADV2", 60, 3, 3, family::movement}; };
-struct mirror_pad {
-  static constexpr operator_info info{"MIRROR_PAD", 100, 2, 2, family::movement};
-};
-struct transpose { static constexpr operator_info info{"TRANSPOSE", 39, 2, 2, family::movement}; };
-struct reverse_v2 {
-  static constexpr operator_info info{"REVERSE_V2", 105, 2, 2, family::movement};
-};
-struct tile { static constexpr operator_info info{"TILE", 69, 2, 2, family::movement}; };
-struct broadcast_to {
-  static constexpr operator_info info{"BROADCAST_TO", 130, 2, 2, family::movement};
-};
-struct gather { static constexpr operator_info info{"GATHER", 36, 2, 2, family::movement}; };
-struct gather_nd { static constexpr operator_info info{"GATHER_ND", 107, 2, 2, family::movement}; };
-struct scatter_nd {
-  static constexpr operator_info info{"SCATTER_ND", 122, 3, 3, family::movement};
-};
-struct depth_to_space {
-  static constexpr operator_info info{"DEPTH_TO_SPACE", 5, 1, 1, family::movement};
-};
-struct space_to_depth {
-  static constexpr operator_info info{"SPACE_TO_DEPTH", 26, 1, 1, family::movement};
-};
-struct space_to_batch_nd {
-  static constexpr operator_info info{"SPACE_TO_BATCH_ND", 38, 3, 3, family::movement};
-};
-struct batch_to_space_nd {
-  static constexpr operator_info info{"BATCH_TO_SPACE_ND", 37, 3, 3, family::movement};
-};
-struct resize_nearest_neighbor {
-  static constexpr operator_info info{"RESIZE_NEAREST_NEIGHBOR", 97, 2, 2, family::movement};
-};
-
-// Arithmetic on shapes, which exporters leave in models.
-struct shape { static constexpr operator_info info{"SHAPE", 77, 1, 1, family::layer}; };
-struct fill { static constexpr operator_info info{"FILL", 94, 2, 2, family::layer}; };
-struct range { static constexpr operator_info info{"RANGE", 96, 3, 3, family::layer}; };
-struct zeros_like { static constexpr operator_info info{"ZEROS_LIKE", 93, 1, 1, family::layer}; };
-struct broadcast_args {
-  static constexpr operator_info info{"BROADCAST_ARGS", 145, 2, 2, family::layer};
-};
-
-// Resource variables.
-struct call_once { static constexpr operator_info info{"CALL_ONCE", 129, 0, 0, family::stateful}; };
-struct var_handle {
-  static constexpr operator_info info{"VAR_HANDLE", 142, 0, 0, family::stateful};
-};
-struct read_variable {
-  static constexpr operator_info info{"READ_VARIABLE", 143, 1, 1, family::stateful};
-};
-struct assign_variable {
-  static constexpr operator_info info{"ASSIGN_VARIABLE", 144, 2, 2, family::stateful};
-};
-
-/// Any function of one 8-bit or boolean tensor. Input 1 is a constant of the output's type with 256
-/// entries, indexed from the least value of input 0's type.
-struct lookup { static constexpr operator_info info{"LOOKUP", -1, 2, 2, family::layer}; };
-/// A compiled run. Its inputs are the payload, constants, scratch, fast scratch, then the real ones.
-struct ethos_u { static constexpr operator_info info{"ethos-u", -1, 4, many, family::stateful}; };
-/// A custom or unknown operator, which is carried over from the source file untouched.
-struct foreign { static constexpr operator_info info{"CUSTOM", -1, 0, many, family::stateful}; };
-// clang-format on
-
-}  // namespace op
-
-inline constexpr auto operators = hana::tuple_t<
-    op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected, op::batch_matmul,
-    op::svdf, op::unidirectional_sequence_lstm, op::average_pool_2d, op::max_pool_2d,
-    op::resize_bilinear, op::mean, op::sum, op::reduce_prod, op::reduce_max, op::reduce_min,
-    op::reduce_any, op::reduce_all, op::arg_max, op::arg_min, op::softmax, op::log_softmax,
-    op::l2_normalization, op::add, op::sub, op::mul, op::div, op::floor_div, op::floor_mod, op::pow,
-    op::maximum, op::minimum, op::squared_difference, op::prelu, op::equal, op::not_equal, op::less,
-    op::less_equal, op::greater, op::greater_equal, op::logical_and, op::logical_or, op::select,
-    op::select_v2, op::quantize, op::dequantize, op::cast, op::relu, op::relu6, op::relu_n1_to_1,
-    op::relu_0_to_1, op::leaky_relu, op::hard_swish, op::logistic, op::tanh, op::elu, op::gelu,
-    op::exp, op::log, op::sqrt, op::rsqrt, op::square, op::abs, op::neg, op::sin, op::cos,
-    op::floor, op::ceil, op::round, op::logical_not, op::reshape, op::squeeze, op::expand_dims,
-    op::concatenation, op::pack, op::unpack, op::split, op::split_v, op::slice, op::strided_slice,
-    op::pad, op::padv2, op::mirror_pad, op::transpose, op::reverse_v2, op::tile, op::broadcast_to,
-    op::gather, op::gather_nd, op::scatter_nd, op::depth_to_space, op::space_to_depth,
-    op::space_to_batch_nd, op::batch_to_space_nd, op::resize_nearest_neighbor, op::shape, op::fill,
-    op::range, op::zeros_like, op::broadcast_args, op::call_once, op::var_handle, op::read_variable,
-    op::assign_variable, op::lookup, op::ethos_u, op::foreign>;
-
-/// One row per operator type; a node's `kind` is its row.
-inline constexpr auto operator_table = tabulate(operators, [](auto type) { return type.info; });
-
-template <class Op>
-concept operator_type = row_of<Op>(operators) >= 0;
-
-template <operator_type Op>
-inline constexpr int kind_of = row_of<Op>(operators);
-
-}  // namespace carina
-
-// carina/graph/tensor.hpp
-
-namespace carina {
-
-/// An index that refers to nothing: an omitted operand, a tensor with no place in the arena.
-inline constexpr int none = -1;
-
-/// real = scale * (stored - zero point), for the whole tensor or for each index along `axis`.
-struct quantisation {
-  vector<float> scales{};
-  vector<std::int32_t> zero_points{};
-  int axis = 0;
-
-  constexpr bool present() const { return !scales.empty(); }
-  constexpr bool per_channel() const { return scales.size() > 1; }
-  constexpr float scale(int channel = 0) const {
-    return scales.empty() ? 0.0F : scales[per_channel() ? channel : 0];
-  }
-  constexpr std::int32_t zero_point() const { return zero_points.empty() ? 0 : zero_points[0]; }
-  friend constexpr bool operator==(const quantisation&, const quantisation&) = default;
-};
-
-struct tensor {
-  std::string_view name{};
-  element_type type = element_type::int8;
-  carina::shape shape{};
-  carina::quantisation quantisation{};
-  bytes data{};                      ///< Empty unless the tensor is a constant.
-  bool variable = false;             ///< Keeps its contents from one inference to the next.
-  bool opaque = false;               ///< Stored in a way that only the CPU's kernels understand.
-  std::int32_t arena_offset = none;  ///< From the offline memory plan of a compiled model.
-  int source = none;                 ///< Its index in the file that it was read from.
-
-  constexpr bool constant() const { return !data.empty(); }
-  constexpr std::int64_t size_bytes() const { return shape.elements() * size_of(type); }
-  constexpr float scale() const { return quantisation.scale(); }
-  constexpr std::int32_t zero_point() const { return quantisation.zero_point(); }
-  /// Element `index` of an integer constant.
-  constexpr std::int64_t at(std::int64_t index) const {
-    return load_element(data.data(), type, index);
-  }
-};
-
-}  // namespace carina
-
-// carina/graph/graph.hpp
-
-namespace carina {
-
-/// One use of an operator. Operands are tensor indices, in TFLite's order; omitted ones are `none`.
-struct node {
-  int kind = kind_of<op::foreign>;
-  vector<int> inputs{};
-  vector<int> outputs{};
-  carina::attributes attributes{};
-  vector<int> intermediates{};      ///< Carry only quantisation, for the steps inside an LSTM.
-  std::string_view foreign_name{};  ///< What the source file calls an `op::foreign`.
-  /// Its index in the file that it was read from, whose options the writer then copies.
-  /// A pass that changes `kind` or `attributes` resets it to `none`.
-  int source = none;
-  bool kept_on_cpu = false;  ///< At the user's wish. No pass changes or removes such a node.
-
-  template <operator_type... Ops>
-  constexpr bool is() const {
-    return ((kind == kind_of<Ops>) || ...);
-  }
-  constexpr const operator_info& info() const { return operator_table[kind]; }
-  constexpr std::string_view name() const { return is<op::foreign>() ? foreign_name : info().name; }
-  constexpr bool has_input(int index) const {
-    return index < inputs.size() && inputs[index] != none;
-  }
-};
-
-/// A network. Nodes are in an order in which they can run.
-///
-/// Names and constants are borrowed from the model file or kept in `pool`.
-struct graph {
-  vector<tensor> tensors{};
-  vector<node> nodes{};
-  vector<int> inputs{};
-  vector<int> outputs{};
-  byte_pool pool{};
-
-  constexpr int add(tensor added) {
-    tensors.push_back(std::move(added));
-    return tensors.count() - 1;
-  }
-  constexpr const tensor& input_of(const node& n, int index = 0) const {
-    return tensors[n.inputs[index]];
-  }
-  constexpr const tensor& output_of(const node& n, int index = 0) const {
-    return tensors[n.outputs[index]];
-  }
-};
-
-/// All the graphs of a model. The first is the one that runs; operators may call the others.
-struct model {
-  vector<graph> graphs{};
-  bytes source{};  ///< The file that it was read from, if any, which must outlive it.
-
-  constexpr graph& main() { return graphs.front(); }
-  constexpr const graph& main() const { return graphs.front(); }
-};
-
-}  // namespace carina
-
-// carina/graph/shape_algebra.hpp
-
-namespace carina::detail {
-
-/// Checked arithmetic on the shapes of one node's inputs. It keeps the first failure and goes on
-/// with harmless values, so that a rule written with it needs no early exits.
-class shape_algebra {
- public:
-  constexpr shape_algebra(const graph& g, const node& n) : g_{g}, n_{n} {}
-
- protected:
-  constexpr bool require(bool holds, const auto&... otherwise) {
-    if (!holds && outcome_) outcome_ = fail(otherwise...);
-    return holds;
-  }
-
-  constexpr const shape& in(int index) const { return g_.input_of(n_, index).shape; }
-  constexpr std::int64_t value(int index, int element) const {
-    return g_.input_of(n_, index).at(element);
-  }
-
-  constexpr bool has_rank(int index, int rank) {
-    return require(in(index).rank() == rank, "needs ", rank, " dimensions in input ", index,
-                   ", not ", in(index));
-  }
-
-  /// Whether an input is a list of integers that is fixed before the model runs.
-  constexpr bool known(int index) {
-    const tensor& list = g_.input_of(n_, index);
-    return require(list.type == element_type::int32 || list.type == element_type::int64 ||
-                       list.type == element_type::int16 || list.type == element_type::int8,
-                   "needs integers as input ", index, ", not ", name_of(list.type)) &&
-           (list.constant() || list.shape.elements() == 0);
-  }
-  constexpr bool known(int index, int count) {
-    return require(in(index).elements() == count, "needs ", count, " values in input ", index,
-                   ", not ", in(index).elements()) &&
-           known(index);
-  }
-
-  constexpr int axis(std::int64_t given, int rank) {
-    if (!require(given >= -rank && given < rank, "has no axis ", given, " among ", rank)) return 0;
-    return static_cast<int>(given < 0 ? given + rank : given);
-  }
-
-  constexpr int dimension(std::int64_t size) {
-    const bool possible = size >= 0 && size <= INT32_MAX;
-    return require(possible, "has the impossible size ", size) ? static_cast<int>(size) : 0;
-  }
-
-  constexpr shape broadcast(const shape& a, const shape& b) {
-    shape out;
-    for (int back = std::max(a.rank(), b.rank()) - 1; back >= 0; --back) {
-      const int x = a.from_back(back);
-      const int y = b.from_back(back);
-      require(x == y || x == 1 || y == 1, "cannot broadcast ", a, " with ", b);
-      out.push_back(x == 1 ? y : x);
-    }
-    return out;
-  }
-
-  /// `whole` with `middle` in place of its dimensions from `first` up to `last`.
-  constexpr shape spliced(const shape& whole, int first, int last, const shape& middle) {
-    shape out = part(whole, 0, first);
-    if (require(whole.rank() - (last - first) + middle.rank() <= shape::max_rank,
-                "gives more than ", shape::max_rank, " dimensions")) {
-      for (const int size : middle) out.push_back(size);
-      for (int i = last; i < whole.rank(); ++i) out.push_back(whole[i]);
-    }
-    return out;
-  }
-
-  static constexpr shape part(const shape& whole, int first, int last) {
-    shape out;
-    for (int i = first; i < last; ++i) out.push_back(whole[i]);
-    return out;
-  }
-  static constexpr shape replaced(shape whole, int along, int size) {
-    if (along < whole.rank()) whole[along] = size;
-    return whole;
-  }
-  static constexpr bool divides(std::int64_t divisor, std::int64_t number) {
-    return divisor > 0 && number % divisor == 0;
-  }
-
-  const graph& g_;
-  const node& n_;
-  status outcome_;
-};
-
-}  // namespace carina::detail
-
-// carina/graph/shape_inference.hpp
-
-namespace carina {
-
-/// Empty when the shape depends on data, or when there is no rule for the operator.
-using inferred_shape = std::optional<shape>;
-
-namespace detail {
-
-/// Works out a node's output shape from its inputs, checking on the way that they fit together.
-class shape_rules : shape_algebra {
- public:
-  constexpr shape_rules(const graph& g, const node& n) : shape_algebra{g, n}, a_{n.attributes} {}
-
-  constexpr result<inferred_shape> infer(int output) {
-    const inferred_shape found = apply(output);
-    if (!outcome_) return outcome_;
-    return found;
-  }
-
- private:
-  constexpr inferred_shape apply(int output) {
-    switch (n_.kind) {
-      case kind_of<op::conv_2d>:
-      case kind_of<op::depthwise_conv_2d>: return convolution();
-      case kind_of<op::transpose_conv>: return transposed_convolution();
-      case kind_of<op::average_pool_2d>:
-      case kind_of<op::max_pool_2d>: return windowed(a_.window, in(0).from_back(0));
-      case kind_of<op::fully_connected>: return fully_connected();
-      case kind_of<op::batch_matmul>: return matrix_product();
-      case kind_of<op::resize_bilinear>:
-      case kind_of<op::resize_nearest_neighbor>: return resized();
-      case kind_of<op::mean>:
-      case kind_of<op::sum>:
-      case kind_of<op::reduce_prod>:
-      case kind_of<op::reduce_max>:
-      case kind_of<op::reduce_min>:
-      case kind_of<op::reduce_any>:
-      case kind_of<op::reduce_all>:
-      case kind_of<op::arg_max>:
-      case kind_of<op::arg_min>: return reduced();
-      case kind_of<op::softmax>:
-      case kind_of<op::log_softmax>:
-      case kind_of<op::l2_normalization>:
-      case kind_of<op::zeros_like>:
-      case kind_of<op::lookup>: return in(0);
-      case kind_of<op::select>: return broadcast(in(1), in(2));
-      case kind_of<op::reverse_v2>: return reversed();
-      case kind_of<op::concatenation>: return concatenated();
-      case kind_of<op::pack>: return packed();
-      case kind_of<op::unpack>: return unpacked();
-      case kind_of<op::split>: return split_evenly();
-      case kind_of<op::split_v>: return split_by_sizes(output);
-      case kind_of<op::slice>: return sliced();
-      case kind_of<op::pad>:
-      case kind_of<op::padv2>:
-      case kind_of<op::mirror_pad>: return padded();
-      case kind_of<op::transpose>: return transposed();
-      case kind_of<op::tile>: return tiled();
-      case kind_of<op::gather>: return gathered();
-      case kind_of<op::depth_to_space>:
-      case kind_of<op::space_to_depth>: return rearranged();
-      case kind_of<op::shape>: return shape{in(0).rank()};
-      default: return n_.info().family == family::pointwise ? pointwise() : inferred_shape{};
-    }
-  }
-
-  // Layers.
-
-  constexpr inferred_shape convolution() {
-    if (!has_rank(0, 4) || !has_rank(1, 4)) return {};
-    const shape& weights = in(1);
-    const bool depthwise = n_.is<op::depthwise_conv_2d>();
-    const int depth = in(0)[3];
-    const int channels = weights[depthwise ? 3 : 0];
-    const bool fits = depthwise
-                          ? weights[0] == 1 && divides(depth, channels)
-                          : divides(weights[3], depth) && divides(depth / weights[3], channels);
-    if (!check_filter(fits, 0, 2, depthwise ? 3 : 0)) return {};
-    return windowed({weights[1], weights[2]}, channels);
-  }
-
-  constexpr inferred_shape transposed_convolution() {
-    if (!has_rank(1, 4) || !has_rank(2, 4)) return {};
-    if (!check_filter(in(1)[3] == in(2)[3], 2, 3, 0) || !known(0, 4)) return {};
-    return shape{in(2)[0], dimension(value(0, 1)), dimension(value(0, 2)), in(1)[0]};
-  }
-
-  constexpr inferred_shape fully_connected() {
-    if (!has_rank(1, 2)) return {};
-    const int depth = in(1)[1];
-    const bool fits = a_.keep_dims ? in(0).rank() > 0 && in(0).from_back(0) == depth
-                                   : divides(depth, in(0).elements());
-    if (!check_filter(fits, 0, 2, 0)) return {};
-    if (!a_.keep_dims) return shape{dimension(in(0).elements() / depth), in(1)[0]};
-    return replaced(in(0), in(0).rank() - 1, in(1)[0]);
-  }
-
-  constexpr bool check_filter(bool fits, int data, int bias, int channel_axis) {
-    const quantisation& q = g_.input_of(n_, 1).quantisation;
-    const int channels = in(1)[channel_axis];
-    return require(fits && in(1).elements() > 0, "has weights of ", in(1), " for an input of ",
-                   in(data)) &&
-           require(!q.per_channel() || q.scales.size() == channels, "has ", q.scales.size(),
-                   " weight scales for ", channels, " channels") &&
-           (!n_.has_input(bias) || in(bias).elements() == 0 ||
-            require(in(bias).elements() == channels, "has ", in(bias).elements(), " biases for ",
-                    channels, " channels"));
-  }
-
-  constexpr inferred_shape windowed(size_2d window, int channels) {
-    if (!has_rank(0, 4)) return {};
-    const auto along = [&](std::int64_t size, std::int64_t taps, int dilation, int stride) {
-      const std::int64_t lost = a_.padding == padding::same ? 0 : (taps - 1) * dilation;
-      require(lost < size, "has a window of ", window, " that does not fit its input, ", in(0));
-      return dimension(ceil_div(size - lost, stride));
-    };
-    return shape{in(0)[0], along(in(0)[1], window.h, a_.dilation.h, a_.stride.h),
-                 along(in(0)[2], window.w, a_.dilation.w, a_.stride.w), channels};
-  }
-
-  constexpr inferred_shape matrix_product() {
-    const int row = a_.adjoint_lhs ? 0 : 1;
-    const int column = a_.adjoint_rhs ? 1 : 0;
-    if (!require(in(0).rank() >= 2 && in(1).rank() >= 2 &&
-                     in(0).from_back(1 - row) == in(1).from_back(1 - column),
-                 "cannot multiply ", in(0), " by ", in(1))) {
-      return {};
-    }
-    shape out = broadcast(part(in(0), 0, in(0).rank() - 2), part(in(1), 0, in(1).rank() - 2));
-    out.push_back(in(0).from_back(row));
-    out.push_back(in(1).from_back(column));
-    return out;
-  }
-
-  constexpr inferred_shape resized() {
-    if (!has_rank(0, 4) || !known(1, 2)) return {};
-    return shape{in(0)[0], dimension(value(1, 0)), dimension(value(1, 1)), in(0)[3]};
-  }
-
-  constexpr inferred_shape reduced() {
-    if (!known(1)) return {};
-    if (in(0).rank() == 0) return in(0);
-    bool dropped[shape::max_rank]{};
-    for (int i = 0; i < in(1).elements(); ++i) dropped[axis(value(1, i), in(0).rank())] = true;
-    shape out;
-    for (int i = 0; i < in(0).rank(); ++i) {
-      if (!dropped[i] || a_.keep_dims) out.push_back(dropped[i] ? 1 : in(0)[i]);
-    }
-    return out;
-  }
-
-  constexpr shape pointwise() {
-    shape out = in(0);
-    for (int i = 1; i < n_.inputs.count(); ++i) out = broadcast(out, in(i));
-    return out;
-  }
-
-  // Movement.
-
-  constexpr shape reversed() {
-    for (int i = 0; known(1) && i < in(1).elements(); ++i) axis(value(1, i), in(0).rank());
-    return in(0);
-  }
-
-  constexpr shape concatenated() {
-    const int along = axis(a_.axis, in(0).rank());
-    std::int64_t total = 0;
-    for (int i = 0; i < n_.inputs.count(); ++i) {
-      require(replaced(in(i), along, 0) == replaced(in(0), along, 0), "cannot join ", in(0),
-              " and ", in(i), " along axis ", along);
-      total += in(i)[along];
-    }
-    return replaced(in(0), along, dimension(total));
-  }
-
-  constexpr shape packed() {
-    for (int i = 1; i < n_.inputs.count(); ++i) {
-      require(in(i) == in(0), "cannot stack ", in(0), " and ", in(i));
-    }
-    const int along = axis(a_.axis, in(0).rank() + 1);
-    return spliced(in(0), along, along, {n_.inputs.count()});
-  }
-
-  constexpr shape unpacked() {
-    const int along = axis(a_.axis, in(0).rank());
-    require(in(0)[along] == n_.outputs.size(), "has ", n_.outputs.size(), " outputs for axis ",
-            along, " of ", in(0));
-    return spliced(in(0), along, along + 1, {});
-  }
-
-  constexpr inferred_shape split_evenly() {
-    if (!known(0, 1)) return {};
-    const int along = axis(value(0, 0), in(1).rank());
-    const int parts = n_.outputs.count();
-    require(divides(parts, in(1)[along]), "cannot split axis ", along, " of ", in(1), " in ",
-            parts);
-    return replaced(in(1), along, in(1)[along] / parts);
-  }
-
-  constexpr inferred_shape split_by_sizes(int output) {
-    if (!known(1, n_.outputs.count()) || !known(2, 1)) return {};
-    const int along = axis(value(2, 0), in(0).rank());
-    std::int64_t rest = in(0)[along];
-    int open = 0;
-    for (int i = 0; i < n_.outputs.count(); ++i) {
-      if (value(1, i) == -1) {
-        ++open;
-      } else {
-        rest -= dimension(value(1, i));
-      }
-    }
-    require(open == 1 || (open == 0 && rest == 0), "has sizes that do not add up to axis ", along,
-            " of ", in(0));
-    return replaced(in(0), along, dimension(value(1, output) == -1 ? rest : value(1, output)));
-  }
-
-  constexpr inferred_shape sliced() {
-    if (!known(1, in(0).rank()) || !known(2, in(0).rank())) return {};
-    shape out = in(0);
-    for (int i = 0; i < out.rank(); ++i) {
-      const int rest = in(0)[i] - dimension(value(1, i));
-      out[i] = dimension(value(2, i) == -1 ? rest : value(2, i));
-      require(out[i] <= rest, "reaches beyond axis ", i, " of ", in(0));
-    }
-    return out;
-  }
-
-  constexpr inferred_shape padded() {
-    if (!known(1, 2 * in(0).rank())) return {};
-    shape out = in(0);
-    for (int i = 0; i < out.rank(); ++i) {
-      const int before = dimension(value(1, 2 * i));
-      const int after = dimension(value(1, 2 * i + 1));
-      const int mirrored = in(0)[i] - (a_.mirror_mode == mirror_mode::reflect ? 1 : 0);
-      require(!n_.is<op::mirror_pad>() || std::max(before, after) <= std::max(mirrored, 0),
-              "mirrors more than axis ", i, " of ", in(0), " holds");
-      out[i] = dimension(std::int64_t{out[i]} + before + after);
-    }
-    return out;
-  }
-
-  constexpr inferred_shape transposed() {
-    if (!known(1, in(0).rank())) return {};
-    bool taken[shape::max_rank]{};
-    shape out;
-    for (int i = 0; i < in(0).rank(); ++i) {
-      const int from = axis(value(1, i), in(0).rank());
-      require(!taken[from], "has axis ", from, " twice in its permutation");
-      taken[from] = true;
-      out.push_back(in(0)[from]);
-    }
-    return out;
-  }
-
-  constexpr inferred_shape tiled() {
-    if (!known(1, in(0).rank())) return {};
-    shape out = in(0);
-    for (int i = 0; i < out.rank(); ++i) {
-      out[i] = dimension(std::int64_t{out[i]} * dimension(value(1, i)));
-    }
-    return out;
-  }
-
-  constexpr shape gathered() {
-    const int along = axis(a_.axis, in(0).rank());
-    const int batches =
-        a_.batch_dims == in(1).rank() ? a_.batch_dims : axis(a_.batch_dims, in(1).rank());
-    require(batches <= along && part(in(0), 0, batches) == part(in(1), 0, batches),
-            "has batches that differ between ", in(0), " and ", in(1));
-    return spliced(in(0), along, along + 1, part(in(1), batches, in(1).rank()));
-  }
-
-  constexpr inferred_shape rearranged() {
-    const std::int64_t block = a_.block_size;
-    if (!has_rank(0, 4) || !require(block > 0, "has no block size")) return {};
-    const shape& s = in(0);
-    const bool widens = n_.is<op::depth_to_space>();
-    require(widens ? s[3] % (block * block) == 0 : s[1] % block == 0 && s[2] % block == 0,
-            "cannot cut ", s, " into blocks of ", block);
-    const auto grown = [&](int size, std::int64_t factor, bool up) {
-      return dimension(up ? size * factor : size / factor);
-    };
-    return shape{s[0], grown(s[1], block, widens), grown(s[2], block, widens),
-                 grown(s[3], block * block, !widens)};
-  }
-
-  const attributes& a_;
-};
-
-}  // namespace detail
-
-/// The shape of one output of a node, or why its inputs and attributes do not fit together.
-/// The node must have its operator's number of operands.
-constexpr result<inferred_shape> infer_shape(const graph& g, const node& n, int output = 0) {
-  return detail::shape_rules{g, n}.infer(output);
-}
-
-/// The input whose elements an operator computes with or moves; the others are parameters.
-constexpr int data_input_of(const node& n) {
-  if (n.is<op::transpose_conv>()) return 2;
-  return n.is<op::split, op::select, op::select_v2, op::scatter_nd, op::fill>() ? 1 : 0;
-}
-
-}  // namespace carina
-
-// carina/graph/validation.hpp
-
-namespace carina {
-
-/// A tensor's size in bytes, and its number of elements, fit an `int`.
-inline constexpr std::int64_t max_tensor_bytes = INT32_MAX;
-/// The largest stride, dilation, pooling window or block size.
-inline constexpr int max_step = 1 << 15;
-
-/// Names a tensor in a message.
-struct tensor_label {
-  const graph& owner;
-  int index;
-
-  constexpr void describe(text& out) const {
-    out.append("tensor ", index);
-    if (!owner.tensors[index].name.empty()) out.append(" '", owner.tensors[index].name, '\'');
-  }
-};
-
-/// Names a node in a message.
-struct node_label {
-  const graph& owner;
-  int index;
-
-  constexpr void describe(text& out) const {
-    out.append("operator ", index, " (", owner.nodes[index].name(), ')');
-  }
-};
-
-/// Says where a failure happened, unless that is the main graph.
-constexpr status in_subgraph(int index, const status& failure) {
-  if (index == 0) return failure;
-  return fail("subgraph ", index, ": ", failure.why);
-}
-
-/// After this check, a tensor's sizes can be computed without overflow.
-constexpr status check_shape(const tensor& t) {
-  std::int64_t size = std::max(size_of(t.type), 1);
-  for (const int dimension : t.shape) {
-    if (dimension < 0) return fail("has a negative dimension in its shape, ", t.shape);
-    size *= std::max(dimension, 1);
-    if (size > max_tensor_bytes) {
-      return fail("has the shape ", t.shape, ", beyond the limit of ", max_tensor_bytes, " bytes");
-    }
-  }
-  return {};
-}
-
-namespace detail {
-
-constexpr bool is_narrow_integer(element_type type) {
-  return type == element_type::int8 || type == element_type::uint8 || type == element_type::int16;
-}
-
-/// Judged by the bits, since constant evaluation may refuse to compute with a NaN.
-constexpr bool is_finite(float value) {
-  return (std::bit_cast<std::uint32_t>(value) >> 23 & 0xFF) != 0xFF;
-}
-
-constexpr status check_quantisation(const tensor& t) {
-  const quantisation& q = t.quantisation;
-  if (!q.present()) return {};
-  for (const float scale : q.scales) {
-    if (!is_finite(scale) || scale < 0) return fail("has a negative or non-finite scale");
-  }
-  if (q.zero_points.size() > 1 && q.zero_points.size() != q.scales.size()) {
-    return fail("has ", q.scales.size(), " scales but ", q.zero_points.size(), " zero points");
-  }
-  if (q.per_channel() &&
-      (q.axis < 0 || q.axis >= t.shape.rank() || t.shape[q.axis] != q.scales.size())) {
-    return fail("has ", q.scales.size(), " scales along axis ", q.axis, " of the shape ", t.shape);
-  }
-  if (!is_narrow_integer(t.type)) return {};
-  // Converters do give a scale of zero to constants, and to channels, that hold only zeros.
-  if (!t.constant() && q.scale() == 0) return fail("has a scale of zero");
-  const value_range range = range_of(t.type);
-  for (const std::int32_t point : q.zero_points) {
-    if (range.clamp(point) == point) continue;
-    return fail("has the zero point ", point, ", outside the range of ", name_of(t.type));
-  }
-  return {};
-}
-
-constexpr status check_storage(const tensor& t) {
-  if (status sound = check_shape(t); !sound) return sound;
-  if (t.arena_offset < none) return fail("has the arena offset ", t.arena_offset);
-  if (t.constant() && !t.opaque && std::ssize(t.data) < t.size_bytes()) {
-    return fail("has ", t.data.size(), " bytes of data, but ", name_of(t.type), ' ', t.shape,
-                " needs ", t.size_bytes());
-  }
-  return {};
-}
-
-constexpr status check_attributes(const node& n, int graph_count) {
-  const attributes& a = n.attributes;
-  const auto in_range = [](size_2d size) {
-    return size.h >= 1 && size.w >= 1 && size.h <= max_step && size.w <= max_step;
-  };
-  const auto out_of_range = [](std::string_view what, auto value) {
-    return fail("has the ", what, ' ', value, "; the range is 1 to ", max_step);
-  };
-  if (!in_range(a.stride)) return out_of_range("stride", a.stride);
-  if (!in_range(a.dilation)) return out_of_range("dilation", a.dilation);
-  if (!in_range(a.window)) return out_of_range("window", a.window);
-  if (n.is<op::depth_to_space, op::space_to_depth>() && !in_range({a.block_size, 1})) {
-    return out_of_range("block size", a.block_size);
-  }
-  if (n.is<op::svdf>() && !in_range({a.rank, 1})) return out_of_range("rank", a.rank);
-  if (a.activation > activation::sign_bit) return fail("has an unknown activation");
-  if (a.padding > padding::valid || a.mirror_mode > mirror_mode::symmetric) {
-    return fail("has an unknown kind of padding");
-  }
-  for (const float value : {a.alpha, a.beta, a.cell_clip, a.projection_clip}) {
-    if (!is_finite(value)) return fail("has an option that is not a finite number");
-  }
-  if (n.is<op::call_once>() && (a.subgraph < 1 || a.subgraph >= graph_count)) {
-    return fail("calls subgraph ", a.subgraph, ", which is the main one or does not exist");
-  }
-  return {};
-}
-
-constexpr bool may_omit_input(const node& n, int index) {
-  if (n.is<op::unidirectional_sequence_lstm>()) return index > 0 && index != 18 && index != 19;
-  if (n.is<op::svdf>()) return index == 3;
-  if (n.is<op::concatenation, op::pack, op::ethos_u>()) return false;
-  return index >= n.info().min_inputs;
-}
-
-constexpr status check_arity(const node& n) {
-  const operator_info& info = n.info();
-  if (n.inputs.size() < info.min_inputs || n.inputs.size() > info.max_inputs) {
-    const bool few = n.inputs.size() < info.min_inputs;
-    return fail("has ", n.inputs.size(), " inputs, but takes at ", few ? "least " : "most ",
-                few ? info.min_inputs : info.max_inputs);
-  }
-  for (int index = 0; index < n.inputs.count(); ++index) {
-    if (n.inputs[index] == none && !may_omit_input(n, index)) return fail("lacks input ", index);
-  }
-  if (n.is<op::foreign, op::ethos_u>()) return {};
-  const int expected = n.is<op::call_once, op::assign_variable>() ? 0 : 1;
-  const bool several = n.is<op::split, op::split_v, op::unpack>() && !n.outputs.empty();
-  if (several || n.outputs.size() == expected) return {};
-  return fail("has ", n.outputs.size(), " outputs instead of ", expected);
-}
-
-/// Some converters leave out, or add, leading dimensions of 1.
-constexpr bool agrees(const node& n, const shape& declared, const shape& inferred) {
-  if (declared == inferred) return true;
-  if (n.is<op::fully_connected>()) {
-    return declared.elements() == inferred.elements() &&
-           declared.from_back(0) == inferred.from_back(0);
-  }
-  const bool lenient = n.info().family == family::pointwise || inferred.rank() <= 1;
-  return lenient && declared.extended(shape::max_rank) == inferred.extended(shape::max_rank);
-}
-
-constexpr status check_types(const graph& g, const node& n) {
-  const family kind = n.info().family;
-  if (kind != family::reshape && kind != family::movement) return {};
-  const element_type moved = g.input_of(n, data_input_of(n)).type;
-  const auto all_moved = [&](const vector<int>& operands) {
-    return std::ranges::all_of(operands, [&](int index) { return g.tensors[index].type == moved; });
-  };
-  if (all_moved(n.outputs) && (!n.is<op::concatenation, op::pack>() || all_moved(n.inputs)))
-    return {};
-  return fail("mixes ", name_of(moved), " with another type");
-}
-
-/// Walks a graph in order, tracking which tensors hold a value.
-class graph_checker {
- public:
-  constexpr graph_checker(const graph& g, int graph_count)
-      : g_{g}, graph_count_{graph_count}, defined_(g.tensors.size()), checked_(g.tensors.size()) {}
-
-  constexpr status run() {
-    for (int index = 0; index < g_.tensors.count(); ++index) {
-      const tensor& t = g_.tensors[index];
-      if (const status sound = check_storage(t); !sound) return about(index, sound);
-      defined_[index] = t.constant() || t.variable || t.shape.elements() == 0;
-    }
-    for (const int input : g_.inputs) {
-      if (const status sound = use(input); !sound) return fail("the list of inputs ", sound.why);
-      defined_[input] = true;
-    }
-    for (int index = 0; index < g_.nodes.count(); ++index) {
-      if (const status sound = check(g_.nodes[index]); !sound) {
-        return fail(node_label{g_, index}, ' ', sound.why);
-      }
-    }
-    for (const int output : g_.outputs) {
-      if (const status sound = read(output); !sound) return fail("the list of outputs ", sound.why);
-    }
-    return {};
-  }
-
- private:
-  constexpr status check(const node& n) {
-    if (status sound = check_arity(n); !sound) return sound;
-    if (status sound = check_attributes(n, graph_count_); !sound) return sound;
-    // These may be handed scratch memory that nothing has written.
-    const bool takes_scratch = n.is<op::ethos_u, op::foreign>();
-    for (const int input : n.inputs) {
-      if (input == none) continue;
-      if (status sound = use(input); !sound) return sound;
-      if (takes_scratch) continue;
-      if (status sound = read(input); !sound) return sound;
-    }
-    for (const int intermediate : n.intermediates) {
-      if (status sound = exists(intermediate); !sound) return sound;
-    }
-    for (const int output : n.outputs) {
-      if (status sound = write(output); !sound) return sound;
-    }
-    return {};
-  }
-
-  constexpr status exists(int index) const {
-    if (index >= 0 && index < g_.tensors.size()) return {};
-    return fail("names tensor ", index, ", but there are ", g_.tensors.size(), " tensors");
-  }
-
-  /// Quantisation is checked only where it is used: converters leave nonsense on unused tensors.
-  constexpr status use(int index) {
-    if (status sound = exists(index); !sound) return sound;
-    if (checked_[index] || g_.tensors[index].opaque) return {};
-    checked_[index] = true;
-    status sound = check_quantisation(g_.tensors[index]);
-    if (sound) return sound;
-    return fail("names ", tensor_label{g_, index}, ", which ", sound.why);
-  }
-
-  constexpr status read(int index) {
-    if (status sound = use(index); !sound || defined_[index]) return sound;
-    return fail("needs ", tensor_label{g_, index},
-                ", which has no data and which no earlier operator writes");
-  }
-
-  constexpr status write(int index) {
-    if (status sound = use(index); !sound) return sound;
-    const tensor& t = g_.tensors[index];
-    if (defined_[index] && !t.variable && t.shape.elements() > 0) {
-      return fail("writes ", tensor_label{g_, index}, ", which already has a value");
-    }
-    defined_[index] = true;
-    return {};
-  }
-
-  constexpr status about(int index, const status& failure) const {
-    return fail(tensor_label{g_, index}, ' ', failure.why);
-  }
-
-  const graph& g_;
-  int graph_count_;
-  vector<bool> defined_;
-  vector<bool> checked_;
-};
-
-}  // namespace detail
-
-/// Checks that indices are in range, operators have their operands and come in order, constants are
-/// whole, and sizes, scales and options make sense.
-constexpr status validate_structure(const model& m) {
-  if (m.graphs.empty()) return fail("the model has no subgraphs");
-  for (int index = 0; index < m.graphs.count(); ++index) {
-    const status sound = detail::graph_checker{m.graphs[index], m.graphs.count()}.run();
-    if (!sound) return in_subgraph(index, sound);
-  }
-  return {};
-}
-
-/// Checks that a node's operands fit together, in a graph whose structure is valid.
-constexpr status check_operands(const graph& g, const node& n) {
-  const auto opaque = [&](int index) { return index != none && g.tensors[index].opaque; };
-  if (std::ranges::any_of(n.inputs, opaque) || std::ranges::any_of(n.outputs, opaque)) return {};
-  if (status sound = detail::check_types(g, n); !sound) return sound;
-  if (n.info().family == family::reshape &&
-      g.input_of(n).shape.elements() != g.output_of(n).shape.elements()) {
-    return fail("cannot turn ", g.input_of(n).shape, " into ", g.output_of(n).shape);
-  }
-  for (int output = 0; output < n.outputs.count(); ++output) {
-    const result<inferred_shape> inferred = infer_shape(g, n, output);
-    if (!inferred) return inferred.error();
-    const inferred_shape& expected = *inferred;
-    const shape& declared = g.output_of(n, output).shape;
-    if (expected && !detail::agrees(n, declared, *expected)) {
-      return fail("has an output of ", declared, ", but its inputs give ", *expected);
-    }
-  }
-  return {};
-}
-
-/// Converters write 1 for a size that they could not work out, and no axes for an unknown rank.
-constexpr bool stands_for(const shape& declared, const shape& actual) {
-  const auto is_one = [](int size) { return size == 1; };
-  bool matches = declared.rank() == actual.rank();
-  for (int axis = 0; axis < declared.rank(); ++axis) {
-    matches = matches && (declared[axis] == 1 || declared[axis] == actual[axis]);
-  }
-  return matches || declared.rank() == 0 ||
-         (std::ranges::all_of(declared, is_one) && std::ranges::all_of(actual, is_one));
-}
-
-/// True when a node's output may be wrong only in sizes that the converter left open.
-constexpr bool has_open_shape(const graph& g, const node& n) {
-  if (n.outputs.empty() || !detail::check_types(g, n)) return false;
-  const shape& declared = g.output_of(n).shape;
-  if (n.info().family == family::reshape) {
-    return (declared.rank() == 0 || std::ranges::count(declared, 1) > 0) &&
-           declared.elements() > 0 && g.input_of(n).shape.elements() % declared.elements() == 0;
-  }
-  const result<inferred_shape> inferred = infer_shape(g, n);
-  return inferred && *inferred && stands_for(declared, **inferred);
-}
-
-/// Stops at the first open shape. `reference::settle_shapes` checks the rest as it fills them in.
-constexpr status validate_operands(const graph& g) {
-  for (int index = 0; index < g.nodes.count(); ++index) {
-    const status sound = check_operands(g, g.nodes[index]);
-    if (sound) continue;
-    return has_open_shape(g, g.nodes[index]) ? status{}
-                                             : fail(node_label{g, index}, ' ', sound.why);
-  }
-  return {};
-}
-
-/// Checks everything that the passes take for granted. Only the main graph is compiled, so the
-/// others may keep shapes that are settled while they run.
-constexpr status validate(const model& m) {
-  if (status sound = validate_structure(m); !sound) return sound;
-  return validate_operands(m.main());
-}
 
 }  // namespace carina
 
@@ -2567,6 +1316,9 @@ struct quantised_multiplier {
   friend constexpr bool operator==(quantised_multiplier, quantised_multiplier) = default;
 };
 
+/// One, for `rescale_once`.
+inline constexpr quantised_multiplier unit_multiplier{1, 31};
+
 /// Factors under 2^-32 become 0, and those of 2^31 or more saturate.
 constexpr quantised_multiplier quantise_multiplier(double real) {
   if (math::is_nan(real) || math::abs(real) < 0x1p-33) return {};
@@ -2618,6 +1370,18 @@ constexpr std::int32_t rescale(std::int64_t x, quantised_multiplier factor) {
   return rounding_shift_right(high_multiply(widened, factor.value), left - factor.shift);
 }
 
+/// x * factor with one rounding, ties towards +infinity, for `x` of up to 32 bits.
+constexpr std::int64_t rescale_once(std::int64_t x, quantised_multiplier factor) {
+  const int right = 31 - factor.shift;
+  return (x * factor.value + ((std::int64_t{1} << right) >> 1)) >> right;
+}
+
+/// `rescale_once`, saturated, or `rescale`.
+constexpr std::int32_t rescale_either(std::int64_t x, quantised_multiplier factor, bool once) {
+  if (!once) return rescale(x, factor);
+  return saturate<std::int32_t>(rescale_once(static_cast<std::int32_t>(x), factor));
+}
+
 /// TFLite's scaling of a 64-bit sum: a 16-bit factor, and one rounding with ties towards +infinity.
 constexpr std::int32_t rescale_wide(std::int64_t x, quantised_multiplier factor) {
   const int right = std::max(15 - factor.shift, 1);
@@ -2625,6 +1389,1660 @@ constexpr std::int32_t rescale_wide(std::int64_t x, quantised_multiplier factor)
       static_cast<std::uint64_t>(x) * static_cast<std::uint64_t>(factor.short_value());
   const auto rounded = static_cast<std::int64_t>(product + (std::uint64_t{1} << (right - 1)));
   return static_cast<std::int32_t>(rounded >> right);
+}
+
+}  // namespace carina
+
+// carina/graph/element_type.hpp
+
+namespace carina {
+
+/// Numbered as in TFLite, so that a type without a name here still passes through unchanged.
+enum class element_type : std::uint8_t {
+  float32 = 0,
+  float16 = 1,
+  int32 = 2,
+  uint8 = 3,
+  int64 = 4,
+  string = 5,
+  boolean = 6,
+  int16 = 7,
+  complex64 = 8,
+  int8 = 9,
+  float64 = 10,
+  complex128 = 11,
+  uint64 = 12,
+  resource = 13,
+  variant = 14,
+  uint32 = 15,
+  uint16 = 16,
+  int4 = 17,
+  bfloat16 = 18,
+};
+
+struct element_info {
+  std::string_view name;
+  int size_bytes;  ///< 0 when elements have no whole, fixed size.
+};
+
+namespace detail {
+
+inline constexpr element_info element_infos[] = {
+    {"float32", 4}, {"float16", 2},     {"int32", 4},  {"uint8", 1},     {"int64", 8},
+    {"string", 0},  {"bool", 1},        {"int16", 2},  {"complex64", 8}, {"int8", 1},
+    {"float64", 8}, {"complex128", 16}, {"uint64", 8}, {"resource", 0},  {"variant", 0},
+    {"uint32", 4},  {"uint16", 2},      {"int4", 0},   {"bfloat16", 2},
+};
+
+}  // namespace detail
+
+constexpr std::string_view name_of(element_type type) {
+  if (type > element_type::bfloat16) return "an unknown type";
+  return detail::element_infos[static_cast<int>(type)].name;
+}
+
+constexpr int size_of(element_type type) {
+  if (type > element_type::bfloat16) return 0;
+  return detail::element_infos[static_cast<int>(type)].size_bytes;
+}
+
+/// The types of quantised activations.
+constexpr bool is_narrow_integer(element_type type) {
+  return type == element_type::int8 || type == element_type::uint8 || type == element_type::int16;
+}
+
+/// The values from `min` to `max`, both included.
+struct value_range {
+  std::int64_t min = 0;
+  std::int64_t max = 0;
+
+  constexpr bool contains(std::int64_t value) const { return min <= value && value <= max; }
+  constexpr std::int64_t clamp(std::int64_t value) const {
+    if (value < min) return min;
+    return value > max ? max : value;
+  }
+  friend constexpr bool operator==(value_range, value_range) = default;
+};
+
+/// The values of an integer or boolean type.
+constexpr value_range range_of(element_type type) {
+  switch (type) {
+    case element_type::boolean: return {0, 1};
+    case element_type::int8: return {-128, 127};
+    case element_type::uint8: return {0, 255};
+    case element_type::int16: return {-32768, 32767};
+    case element_type::uint16: return {0, 65535};
+    case element_type::int32: return {INT32_MIN, INT32_MAX};
+    case element_type::uint32: return {0, UINT32_MAX};
+    default: return {INT64_MIN, INT64_MAX};
+  }
+}
+
+/// Element `index` of an array of integers or booleans.
+constexpr std::int64_t load_element(const char* array, element_type type, std::int64_t index) {
+  switch (type) {
+    case element_type::int8: return static_cast<std::int8_t>(array[index]);
+    case element_type::boolean:
+    case element_type::uint8: return static_cast<std::uint8_t>(array[index]);
+    case element_type::int16: return load<std::int16_t>(array + 2 * index);
+    case element_type::uint16: return load<std::uint16_t>(array + 2 * index);
+    case element_type::int32: return load<std::int32_t>(array + 4 * index);
+    case element_type::uint32: return load<std::uint32_t>(array + 4 * index);
+    default: return load<std::int64_t>(array + 8 * index);
+  }
+}
+
+/// Stores the low bytes of `value` as element `index`.
+constexpr void store_element(char* array, element_type type, std::int64_t index,
+                             std::int64_t value) {
+  switch (size_of(type)) {
+    case 1: array[index] = static_cast<char>(value); break;
+    case 2: store(array + 2 * index, static_cast<std::int16_t>(value)); break;
+    case 4: store(array + 4 * index, static_cast<std::int32_t>(value)); break;
+    default: store(array + 8 * index, value); break;
+  }
+}
+
+}  // namespace carina
+
+// carina/graph/attributes.hpp
+
+namespace carina {
+
+// These enumerations are numbered as in TFLite.
+enum class activation : std::uint8_t { identity, relu, relu_n1_to_1, relu6, tanh, sign_bit };
+enum class padding : std::uint8_t { same, valid };
+enum class mirror_mode : std::uint8_t { reflect, symmetric };
+
+/// Where a resize finds its outputs along one axis, in equal fractions of an input pixel.
+struct resize_steps {
+  int per_input = 1;
+  int per_output = 1;
+  int first = 0;
+
+  friend constexpr bool operator==(resize_steps, resize_steps) = default;
+};
+
+/// The options of a node. Each operator reads only the few that concern it.
+struct attributes {
+  carina::activation activation = activation::identity;
+
+  // Convolutions and pooling.
+  carina::padding padding = padding::valid;
+  size_2d pad_before{0, 0};  ///< If `stated`, in place of `padding`.
+  size_2d pad_after{0, 0};
+  size_2d stride{};
+  size_2d dilation{};
+  size_2d window{};
+  element_type bias_type = element_type::float32;  ///< float32 means that none is declared.
+  bool shuffled_weights = false;
+
+  // Axes and blocks.
+  int axis = 0;
+  int batch_dims = 0;
+  int block_size = 0;
+  bool keep_dims = false;
+  carina::mirror_mode mirror_mode = mirror_mode::reflect;
+
+  // STRIDED_SLICE.
+  int begin_mask = 0;
+  int end_mask = 0;
+  int ellipsis_mask = 0;
+  int new_axis_mask = 0;
+  int shrink_axis_mask = 0;
+  bool end_is_offset = false;
+
+  // Resizes.
+  bool align_corners = false;
+  bool half_pixel_centers = false;
+  resize_steps resize_rows{};  ///< If `stated`.
+  resize_steps resize_columns{};
+
+  // BATCH_MATMUL.
+  bool adjoint_lhs = false;
+  bool adjoint_rhs = false;
+
+  // Functions of one value.
+  float alpha = 0;                 ///< LEAKY_RELU.
+  float beta = 1;                  ///< SOFTMAX.
+  bool approximate = false;        ///< GELU.
+  bool power_of_two_scale = true;  ///< int16 ADD and SUB.
+
+  // Recurrent layers and variables.
+  bool time_major = false;
+  float cell_clip = 0;
+  float projection_clip = 0;
+  int rank = 0;
+  int subgraph = 0;
+  std::string_view container{};
+  std::string_view shared_name{};
+
+  // Arithmetic as TOSA states it: in integers, with the node's `factors`, whatever the scales.
+  bool stated = false;
+  bool rounds_once = false;          ///< Ties upwards; otherwise twice, as in `rescale`.
+  bool operands_round_once = false;  ///< ADD and SUB.
+  bool rounds_shift = false;         ///< ARITHMETIC_RIGHT_SHIFT.
+  int shift = 0;  ///< Rightwards in `op::plain_mul`; leftwards, on the operands of ADD and SUB.
+  std::int32_t input_zero_point = 0;  ///< RESCALE, which ignores those of its tensors.
+  std::int32_t output_zero_point = 0;
+  value_range clamp = range_of(element_type::int64);  ///< On stored results.
+
+  friend constexpr bool operator==(const attributes&, const attributes&) = default;
+};
+
+}  // namespace carina
+
+// carina/graph/operators.hpp
+
+namespace carina {
+
+/// What a pass may assume about an operator without knowing which one it is.
+enum class family : std::uint8_t {
+  layer,      ///< A pure function of its inputs.
+  pointwise,  ///< Each output element depends only on the inputs' elements at its position.
+  reduction,  ///< Combines the values along the axes that input 1 lists.
+  reshape,    ///< The output is the first input's bytes.
+  movement,   ///< Output elements are input elements, or padding.
+  stateful,   ///< Has effects, so it is never removed, folded or reordered among its kind.
+};
+
+struct operator_info {
+  std::string_view name;
+  int tflite_code;  ///< Negative when TFLite has no builtin operator for it.
+  int min_inputs;
+  int max_inputs;
+  carina::family family;
+};
+
+namespace op {
+
+inline constexpr int many = 1 << 16;
+
+// clang-format off
+// Layers with weights.
+struct conv_2d { static constexpr operator_info info{"CONV_2D", 3, 2, 3, family::layer}; };
+struct depthwise_conv_2d {
+  static constexpr operator_info info{"DEPTHWISE_CONV_2D", 4, 2, 3, family::layer};
+};
+struct transpose_conv {
+  static constexpr operator_info info{"TRANSPOSE_CONV", 67, 3, 4, family::layer};
+};
+struct fully_connected {
+  static constexpr operator_info info{"FULLY_CONNECTED", 9, 2, 3, family::layer};
+};
+struct batch_matmul {
+  static constexpr operator_info info{"BATCH_MATMUL", 126, 2, 2, family::layer};
+};
+struct svdf { static constexpr operator_info info{"SVDF", 27, 5, 5, family::stateful}; };
+struct unidirectional_sequence_lstm {
+  static constexpr operator_info info{"UNIDIRECTIONAL_SEQUENCE_LSTM", 44, 20, 24, family::stateful};
+};
+
+// Pooling, resizing and reductions.
+struct average_pool_2d {
+  static constexpr operator_info info{"AVERAGE_POOL_2D", 1, 1, 1, family::layer};
+};
+struct max_pool_2d { static constexpr operator_info info{"MAX_POOL_2D", 17, 1, 1, family::layer}; };
+struct resize_bilinear {
+  static constexpr operator_info info{"RESIZE_BILINEAR", 23, 2, 2, family::layer};
+};
+struct mean { static constexpr operator_info info{"MEAN", 40, 2, 2, family::reduction}; };
+struct sum { static constexpr operator_info info{"SUM", 74, 2, 2, family::reduction}; };
+struct reduce_prod {
+  static constexpr operator_info info{"REDUCE_PROD", 81, 2, 2, family::reduction};
+};
+struct reduce_max {
+  static constexpr operator_info info{"REDUCE_MAX", 82, 2, 2, family::reduction};
+};
+struct reduce_min {
+  static constexpr operator_info info{"REDUCE_MIN", 89, 2, 2, family::reduction};
+};
+struct reduce_any {
+  static constexpr operator_info info{"REDUCE_ANY", 91, 2, 2, family::reduction};
+};
+struct reduce_all {
+  static constexpr operator_info info{"REDUCE_ALL", 140, 2, 2, family::reduction};
+};
+struct arg_max { static constexpr operator_info info{"ARG_MAX", 56, 2, 2, family::layer}; };
+struct arg_min { static constexpr operator_info info{"ARG_MIN", 79, 2, 2, family::layer}; };
+struct softmax { static constexpr operator_info info{"SOFTMAX", 25, 1, 1, family::layer}; };
+struct log_softmax { static constexpr operator_info info{"LOG_SOFTMAX", 50, 1, 1, family::layer}; };
+struct l2_normalization {
+  static constexpr operator_info info{"L2_NORMALIZATION", 11, 1, 1, family::layer};
+};
+
+// Functions of two or three values, with broadcasting.
+struct add { static constexpr operator_info info{"ADD", 0, 2, 2, family::pointwise}; };
+struct sub { static constexpr operator_info info{"SUB", 41, 2, 2, family::pointwise}; };
+struct mul { static constexpr operator_info info{"MUL", 18, 2, 2, family::pointwise}; };
+struct div { static constexpr operator_info info{"DIV", 42, 2, 2, family::pointwise}; };
+struct floor_div { static constexpr operator_info info{"FLOOR_DIV", 90, 2, 2, family::pointwise}; };
+struct floor_mod { static constexpr operator_info info{"FLOOR_MOD", 95, 2, 2, family::pointwise}; };
+struct pow { static constexpr operator_info info{"POW", 78, 2, 2, family::pointwise}; };
+struct maximum { static constexpr operator_info info{"MAXIMUM", 55, 2, 2, family::pointwise}; };
+struct minimum { static constexpr operator_info info{"MINIMUM", 57, 2, 2, family::pointwise}; };
+struct squared_difference {
+  static constexpr operator_info info{"SQUARED_DIFFERENCE", 99, 2, 2, family::pointwise};
+};
+struct prelu { static constexpr operator_info info{"PRELU", 54, 2, 2, family::pointwise}; };
+struct equal { static constexpr operator_info info{"EQUAL", 71, 2, 2, family::pointwise}; };
+struct not_equal { static constexpr operator_info info{"NOT_EQUAL", 72, 2, 2, family::pointwise}; };
+struct less { static constexpr operator_info info{"LESS", 58, 2, 2, family::pointwise}; };
+struct less_equal {
+  static constexpr operator_info info{"LESS_EQUAL", 63, 2, 2, family::pointwise};
+};
+struct greater { static constexpr operator_info info{"GREATER", 61, 2, 2, family::pointwise}; };
+struct greater_equal {
+  static constexpr operator_info info{"GREATER_EQUAL", 62, 2, 2, family::pointwise};
+};
+struct logical_and {
+  static constexpr operator_info info{"LOGICAL_AND", 86, 2, 2, family::pointwise};
+};
+struct logical_or {
+  static constexpr operator_info info{"LOGICAL_OR", 84, 2, 2, family::pointwise};
+};
+struct select { static constexpr operator_info info{"SELECT", 64, 3, 3, family::pointwise}; };
+struct select_v2 {
+  static constexpr operator_info info{"SELECT_V2", 123, 3, 3, family::pointwise};
+};
+
+// Functions of one value.
+struct quantize { static constexpr operator_info info{"QUANTIZE", 114, 1, 1, family::pointwise}; };
+struct dequantize {
+  static constexpr operator_info info{"DEQUANTIZE", 6, 1, 1, family::pointwise};
+};
+struct cast { static constexpr operator_info info{"CAST", 53, 1, 1, family::pointwise}; };
+struct relu { static constexpr operator_info info{"RELU", 19, 1, 1, family::pointwise}; };
+struct relu6 { static constexpr operator_info info{"RELU6", 21, 1, 1, family::pointwise}; };
+struct relu_n1_to_1 {
+  static constexpr operator_info info{"RELU_N1_TO_1", 20, 1, 1, family::pointwise};
+};
+struct relu_0_to_1 {
+  static constexpr operator_info info{"RELU_0_TO_1", 152, 1, 1, family::pointwise};
+};
+struct leaky_relu {
+  static constexpr operator_info info{"LEAKY_RELU", 98, 1, 1, family::pointwise};
+};
+struct hard_swish {
+  static constexpr operator_info info{"HARD_SWISH", 117, 1, 1, family::pointwise};
+};
+struct logistic { static constexpr operator_info info{"LOGISTIC", 14, 1, 1, family::pointwise}; };
+struct tanh { static constexpr operator_info info{"TANH", 28, 1, 1, family::pointwise}; };
+struct elu { static constexpr operator_info info{"ELU", 111, 1, 1, family::pointwise}; };
+struct gelu { static constexpr operator_info info{"GELU", 150, 1, 1, family::pointwise}; };
+struct exp { static constexpr operator_info info{"EXP", 47, 1, 1, family::pointwise}; };
+struct log { static constexpr operator_info info{"LOG", 73, 1, 1, family::pointwise}; };
+struct sqrt { static constexpr operator_info info{"SQRT", 75, 1, 1, family::pointwise}; };
+struct rsqrt { static constexpr operator_info info{"RSQRT", 76, 1, 1, family::pointwise}; };
+struct square { static constexpr operator_info info{"SQUARE", 92, 1, 1, family::pointwise}; };
+struct abs { static constexpr operator_info info{"ABS", 101, 1, 1, family::pointwise}; };
+struct neg { static constexpr operator_info info{"NEG", 59, 1, 1, family::pointwise}; };
+struct sin { static constexpr operator_info info{"SIN", 66, 1, 1, family::pointwise}; };
+struct cos { static constexpr operator_info info{"COS", 108, 1, 1, family::pointwise}; };
+struct floor { static constexpr operator_info info{"FLOOR", 8, 1, 1, family::pointwise}; };
+struct ceil { static constexpr operator_info info{"CEIL", 104, 1, 1, family::pointwise}; };
+struct round { static constexpr operator_info info{"ROUND", 116, 1, 1, family::pointwise}; };
+struct logical_not {
+  static constexpr operator_info info{"LOGICAL_NOT", 87, 1, 1, family::pointwise};
+};
+
+// The same bytes under another shape.
+struct reshape { static constexpr operator_info info{"RESHAPE", 22, 1, 2, family::reshape}; };
+struct squeeze { static constexpr operator_info info{"SQUEEZE", 43, 1, 1, family::reshape}; };
+struct expand_dims {
+  static constexpr operator_info info{"EXPAND_DIMS", 70, 2, 2, family::reshape};
+};
+
+// Movement of values.
+struct concatenation {
+  static constexpr operator_info info{"CONCATENATION", 2, 1, many, family::movement};
+};
+struct pack { static constexpr operator_info info{"PACK", 83, 1, many, family::movement}; };
+struct unpack { static constexpr operator_info info{"UNPACK", 88, 1, 1, family::movement}; };
+struct split { static constexpr operator_info info{"SPLIT", 49, 2, 2, family::movement}; };
+struct split_v { static constexpr operator_info info{"SPLIT_V", 102, 3, 3, family::movement}; };
+struct slice { static constexpr operator_info info{"SLICE", 65, 3, 3, family::movement}; };
+struct strided_slice {
+  static constexpr operator_info info{"STRIDED_SLICE", 45, 4, 4, family::movement};
+};
+struct pad { static constexpr operator_info info{"PAD", 34, 2, 2, family::movement}; };
+struct padv2 { static constexpr operator_info info{"PADV2", 60, 3, 3, family::movement}; };
+struct mirror_pad {
+  static constexpr operator_info info{"MIRROR_PAD", 100, 2, 2, family::movement};
+};
+struct transpose { static constexpr operator_info info{"TRANSPOSE", 39, 2, 2, family::movement}; };
+struct reverse_v2 {
+  static constexpr operator_info info{"REVERSE_V2", 105, 2, 2, family::movement};
+};
+struct tile { static constexpr operator_info info{"TILE", 69, 2, 2, family::movement}; };
+struct broadcast_to {
+  static constexpr operator_info info{"BROADCAST_TO", 130, 2, 2, family::movement};
+};
+struct gather { static constexpr operator_info info{"GATHER", 36, 2, 2, family::movement}; };
+struct gather_nd { static constexpr operator_info info{"GATHER_ND", 107, 2, 2, family::movement}; };
+struct scatter_nd {
+  static constexpr operator_info info{"SCATTER_ND", 122, 3, 3, family::movement};
+};
+struct depth_to_space {
+  static constexpr operator_info info{"DEPTH_TO_SPACE", 5, 1, 1, family::movement};
+};
+struct space_to_depth {
+  static constexpr operator_info info{"SPACE_TO_DEPTH", 26, 1, 1, family::movement};
+};
+struct space_to_batch_nd {
+  static constexpr operator_info info{"SPACE_TO_BATCH_ND", 38, 3, 3, family::movement};
+};
+struct batch_to_space_nd {
+  static constexpr operator_info info{"BATCH_TO_SPACE_ND", 37, 3, 3, family::movement};
+};
+struct resize_nearest_neighbor {
+  static constexpr operator_info info{"RESIZE_NEAREST_NEIGHBOR", 97, 2, 2, family::movement};
+};
+
+// Arithmetic on shapes, which exporters leave in models.
+struct shape { static constexpr operator_info info{"SHAPE", 77, 1, 1, family::layer}; };
+struct fill { static constexpr operator_info info{"FILL", 94, 2, 2, family::layer}; };
+struct range { static constexpr operator_info info{"RANGE", 96, 3, 3, family::layer}; };
+struct zeros_like { static constexpr operator_info info{"ZEROS_LIKE", 93, 1, 1, family::layer}; };
+struct broadcast_args {
+  static constexpr operator_info info{"BROADCAST_ARGS", 145, 2, 2, family::layer};
+};
+
+// Resource variables.
+struct call_once { static constexpr operator_info info{"CALL_ONCE", 129, 0, 0, family::stateful}; };
+struct var_handle {
+  static constexpr operator_info info{"VAR_HANDLE", 142, 0, 0, family::stateful};
+};
+struct read_variable {
+  static constexpr operator_info info{"READ_VARIABLE", 143, 1, 1, family::stateful};
+};
+struct assign_variable {
+  static constexpr operator_info info{"ASSIGN_VARIABLE", 144, 2, 2, family::stateful};
+};
+
+// TOSA's operators that differ from all of TFLite's. They work on stored values, broadcast, and
+// define no result for a sum that overflows or a shift by less than 0.
+/// (x - input_zero_point) * factors[channel], rounded, + output_zero_point, clamped.
+struct rescale { static constexpr operator_info info{"RESCALE", -1, 1, 1, family::pointwise}; };
+/// Interpolates int16 values between the 513 points of input 1, in units of 2^-7.
+struct table { static constexpr operator_info info{"TABLE", -1, 2, 2, family::layer}; };
+struct plain_add { static constexpr operator_info info{"ADD", -1, 2, 2, family::pointwise}; };
+struct plain_sub { static constexpr operator_info info{"SUB", -1, 2, 2, family::pointwise}; };
+/// The int32 product, divided by 2^shift with ties upwards. Without a shift it wraps.
+struct plain_mul { static constexpr operator_info info{"MUL", -1, 2, 2, family::pointwise}; };
+struct plain_sum { static constexpr operator_info info{"REDUCE_SUM", -1, 2, 2, family::layer}; };
+struct arithmetic_right_shift {
+  static constexpr operator_info info{"ARITHMETIC_RIGHT_SHIFT", -1, 2, 2, family::pointwise};
+};
+struct logical_left_shift {
+  static constexpr operator_info info{"LOGICAL_LEFT_SHIFT", -1, 2, 2, family::pointwise};
+};
+struct logical_right_shift {
+  static constexpr operator_info info{"LOGICAL_RIGHT_SHIFT", -1, 2, 2, family::pointwise};
+};
+struct bitwise_and {
+  static constexpr operator_info info{"BITWISE_AND", -1, 2, 2, family::pointwise};
+};
+struct bitwise_or {
+  static constexpr operator_info info{"BITWISE_OR", -1, 2, 2, family::pointwise};
+};
+struct bitwise_xor {
+  static constexpr operator_info info{"BITWISE_XOR", -1, 2, 2, family::pointwise};
+};
+struct clz { static constexpr operator_info info{"CLZ", -1, 1, 1, family::pointwise}; };
+/// A bilinear resize whose sums are not divided, but scaled by the node's one factor.
+struct interpolate { static constexpr operator_info info{"RESIZE", -1, 1, 1, family::layer}; };
+
+/// Any function of one 8-bit or boolean tensor. Input 1 is a constant of the output's type with 256
+/// entries, indexed from the least value of input 0's type.
+struct lookup { static constexpr operator_info info{"LOOKUP", -1, 2, 2, family::layer}; };
+/// A compiled run. Its inputs are the payload, constants, scratch, fast scratch, then the real ones.
+struct ethos_u { static constexpr operator_info info{"ethos-u", -1, 4, many, family::stateful}; };
+/// Any other operator. Without an `operator_definition`, it is carried over from the file untouched.
+struct foreign { static constexpr operator_info info{"CUSTOM", -1, 0, many, family::stateful}; };
+// clang-format on
+
+}  // namespace op
+
+inline constexpr auto operators = hana::tuple_t<
+    op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected, op::batch_matmul,
+    op::svdf, op::unidirectional_sequence_lstm, op::average_pool_2d, op::max_pool_2d,
+    op::resize_bilinear, op::mean, op::sum, op::reduce_prod, op::reduce_max, op::reduce_min,
+    op::reduce_any, op::reduce_all, op::arg_max, op::arg_min, op::softmax, op::log_softmax,
+    op::l2_normalization, op::add, op::sub, op::mul, op::div, op::floor_div, op::floor_mod, op::pow,
+    op::maximum, op::minimum, op::squared_difference, op::prelu, op::equal, op::not_equal, op::less,
+    op::less_equal, op::greater, op::greater_equal, op::logical_and, op::logical_or, op::select,
+    op::select_v2, op::quantize, op::dequantize, op::cast, op::relu, op::relu6, op::relu_n1_to_1,
+    op::relu_0_to_1, op::leaky_relu, op::hard_swish, op::logistic, op::tanh, op::elu, op::gelu,
+    op::exp, op::log, op::sqrt, op::rsqrt, op::square, op::abs, op::neg, op::sin, op::cos,
+    op::floor, op::ceil, op::round, op::logical_not, op::reshape, op::squeeze, op::expand_dims,
+    op::concatenation, op::pack, op::unpack, op::split, op::split_v, op::slice, op::strided_slice,
+    op::pad, op::padv2, op::mirror_pad, op::transpose, op::reverse_v2, op::tile, op::broadcast_to,
+    op::gather, op::gather_nd, op::scatter_nd, op::depth_to_space, op::space_to_depth,
+    op::space_to_batch_nd, op::batch_to_space_nd, op::resize_nearest_neighbor, op::shape, op::fill,
+    op::range, op::zeros_like, op::broadcast_args, op::call_once, op::var_handle, op::read_variable,
+    op::assign_variable, op::rescale, op::table, op::plain_add, op::plain_sub, op::plain_mul,
+    op::plain_sum, op::arithmetic_right_shift, op::logical_left_shift, op::logical_right_shift,
+    op::bitwise_and, op::bitwise_or, op::bitwise_xor, op::clz, op::interpolate, op::lookup,
+    op::ethos_u, op::foreign>;
+
+/// One row per operator type; a node's `kind` is its row.
+inline constexpr auto operator_table = tabulate(operators, [](auto type) { return type.info; });
+
+template <class Op>
+concept operator_type = row_of<Op>(operators) >= 0;
+
+template <class Op, family Family>
+concept in_family = operator_type<Op> && Op::info.family == Family;
+
+template <operator_type Op>
+inline constexpr int kind_of = row_of<Op>(operators);
+
+}  // namespace carina
+
+// carina/graph/operator_definition.hpp
+
+namespace carina {
+
+// The graph only carries these to the layers that use them.
+namespace tflite {
+struct options_reader;
+}
+namespace reference::detail {
+struct kernel;
+}
+namespace npu {
+struct lowering_info;
+}
+
+/// All that the compiler needs to know of an operator that is not in `operators`.
+/// `definition_of`, in npu/define_operator.hpp, makes one from a type.
+struct operator_definition {
+  operator_info info;
+  std::uint8_t tflite_options_type;  ///< 0 if it has no options.
+  void (*read_options)(const tflite::options_reader&, attributes&);
+  const reference::detail::kernel* kernel;
+  const npu::lowering_info* lowering;
+};
+
+}  // namespace carina
+
+// carina/graph/tensor.hpp
+
+namespace carina {
+
+/// An index that refers to nothing: an omitted operand, a tensor with no place in the arena.
+inline constexpr int none = -1;
+
+/// real = scale * (stored - zero point), for the whole tensor or for each index along `axis`.
+struct quantisation {
+  vector<float> scales{};
+  vector<std::int32_t> zero_points{};
+  int axis = 0;
+
+  constexpr bool present() const { return !scales.empty(); }
+  constexpr bool per_channel() const { return scales.size() > 1; }
+  constexpr float scale(int channel = 0) const {
+    return scales.empty() ? 0.0F : scales[per_channel() ? channel : 0];
+  }
+  constexpr std::int32_t zero_point() const { return zero_points.empty() ? 0 : zero_points[0]; }
+  friend constexpr bool operator==(const quantisation&, const quantisation&) = default;
+};
+
+struct tensor {
+  std::string_view name{};
+  element_type type = element_type::int8;
+  carina::shape shape{};
+  carina::quantisation quantisation{};
+  bytes data{};                      ///< Empty unless the tensor is a constant.
+  bool variable = false;             ///< Keeps its contents from one inference to the next.
+  bool opaque = false;               ///< Stored in a way that only the CPU's kernels understand.
+  std::int32_t arena_offset = none;  ///< From the offline memory plan of a compiled model.
+  int source = none;                 ///< Its index in the file that it was read from.
+
+  constexpr bool constant() const { return !data.empty(); }
+  constexpr std::int64_t size_bytes() const { return shape.elements() * size_of(type); }
+  constexpr float scale() const { return quantisation.scale(); }
+  constexpr std::int32_t zero_point() const { return quantisation.zero_point(); }
+  /// Element `index` of an integer constant.
+  constexpr std::int64_t at(std::int64_t index) const {
+    return load_element(data.data(), type, index);
+  }
+};
+
+}  // namespace carina
+
+// carina/graph/graph.hpp
+
+namespace carina {
+
+/// One use of an operator. Operands are tensor indices, in TFLite's order; omitted ones are `none`.
+struct node {
+  int kind = kind_of<op::foreign>;
+  vector<int> inputs{};
+  vector<int> outputs{};
+  carina::attributes attributes{};
+  vector<int> intermediates{};      ///< Carry only quantisation, for the steps inside an LSTM.
+  std::string_view foreign_name{};  ///< What the source file calls an `op::foreign`.
+  /// Its index in the file that it was read from, whose options the writer then copies.
+  /// A pass that changes `kind` or `attributes` resets it to `none`.
+  int source = none;
+  bool kept_on_cpu = false;  ///< At the user's wish. No pass changes or removes such a node.
+
+  /// With `attributes.stated`: one, or one for each channel. ADD and SUB have their operands' and
+  /// then their result's, PRELU those of its two branches, and SOFTMAX its 256 exponentials.
+  vector<quantised_multiplier> factors{};
+  const operator_definition* definition = nullptr;  ///< Gives an `op::foreign` a meaning.
+
+  template <operator_type... Ops>
+  constexpr bool is() const {
+    return ((kind == kind_of<Ops>) || ...);
+  }
+  constexpr quantised_multiplier factor(int channel = 0) const {
+    return factors[factors.size() > 1 ? channel : 0];
+  }
+  /// True for an operator of which nothing is known but its name.
+  constexpr bool is_unknown() const { return is<op::foreign>() && definition == nullptr; }
+  constexpr const operator_info& info() const {
+    return definition != nullptr ? definition->info : operator_table[kind];
+  }
+  constexpr std::string_view name() const { return is_unknown() ? foreign_name : info().name; }
+  constexpr bool has_input(int index) const {
+    return index < inputs.size() && inputs[index] != none;
+  }
+};
+
+/// A network. Nodes are in an order in which they can run.
+///
+/// Names and constants are borrowed from the model file or kept in `pool`.
+struct graph {
+  vector<tensor> tensors{};
+  vector<node> nodes{};
+  vector<int> inputs{};
+  vector<int> outputs{};
+  byte_pool pool{};
+  bool cpu_fallback = true;  ///< False when its runtime has no kernels, as with TOSA.
+
+  constexpr int add(tensor added) {
+    tensors.push_back(std::move(added));
+    return tensors.count() - 1;
+  }
+  constexpr const tensor& input_of(const node& n, int index = 0) const {
+    return tensors[n.inputs[index]];
+  }
+  constexpr const tensor& output_of(const node& n, int index = 0) const {
+    return tensors[n.outputs[index]];
+  }
+  template <operator_type... Ops>
+  constexpr bool contains() const {
+    for (const node& n : nodes) {
+      if (n.is<Ops...>()) return true;
+    }
+    return false;
+  }
+};
+
+/// All the graphs of a model. The first is the one that runs; operators may call the others.
+struct model {
+  vector<graph> graphs{};
+  bytes source{};  ///< The file that it was read from, if any, which must outlive it.
+
+  constexpr graph& main() { return graphs.front(); }
+  constexpr const graph& main() const { return graphs.front(); }
+};
+
+}  // namespace carina
+
+// carina/graph/connections.hpp
+
+namespace carina {
+
+/// Which node writes each tensor and which nodes read it, at the time of construction.
+struct connections {
+  vector<int> producer;         ///< `none` for inputs, constants and variables.
+  vector<vector<int>> readers;  ///< A node appears once for each operand that names the tensor.
+  vector<bool> exported;        ///< An output of the graph.
+
+  constexpr explicit connections(const graph& g)
+      : producer(g.tensors.size(), none), readers(g.tensors.size()), exported(g.tensors.size()) {
+    for (int index = 0; index < g.nodes.count(); ++index) {
+      for (const int input : g.nodes[index].inputs) {
+        if (input != none) readers[input].push_back(index);
+      }
+      for (const int output : g.nodes[index].outputs) producer[output] = index;
+    }
+    for (const int output : g.outputs) exported[output] = true;
+  }
+
+  /// The node that is the tensor's only use, or `none`.
+  constexpr int sole_reader(int tensor) const {
+    return readers[tensor].size() == 1 && !exported[tensor] ? readers[tensor][0] : none;
+  }
+};
+
+}  // namespace carina
+
+// carina/graph/resources.hpp
+
+// Resource variables: state that belongs to the whole model, and that nodes reach through handles.
+namespace carina {
+
+/// True for the nodes that set up, name, read or write resource variables.
+constexpr bool manages_resources(const node& n) {
+  return n.is<op::call_once, op::var_handle, op::read_variable, op::assign_variable>();
+}
+
+/// What one holds before it is written. TFLite Micro fills each byte with the zero point.
+constexpr byte_vector initial_resource(const tensor& value) {
+  byte_vector contents(value.size_bytes(), static_cast<char>(value.zero_point()));
+  return contents;
+}
+
+/// The same for a variable tensor, such as an LSTM's, which it zeroes unless the type is int8.
+constexpr byte_vector initial_variable(const tensor& t) {
+  if (t.type == element_type::int8) return initial_resource(t);
+  return byte_vector(t.size_bytes());
+}
+
+/// A `State` for each resource variable, in the order in which they are first named.
+template <class State>
+class resource_table {
+ public:
+  /// The index of the variable that a VAR_HANDLE names.
+  constexpr int index_of(const node& handle) {
+    const name wanted{handle.attributes.container, handle.attributes.shared_name};
+    for (int index = 0; index < names_.count(); ++index) {
+      if (names_[index] == wanted) return index;
+    }
+    names_.push_back(wanted);
+    states_.push_back({});
+    return count() - 1;
+  }
+
+  constexpr int count() const { return states_.count(); }
+  constexpr State& operator[](int index) { return states_[index]; }
+  constexpr std::string_view name_of(int index) const { return names_[index].own; }
+
+ private:
+  struct name {
+    std::string_view container{};
+    std::string_view own{};
+
+    friend constexpr bool operator==(const name&, const name&) = default;
+  };
+
+  vector<name> names_;
+  vector<State> states_;
+};
+
+}  // namespace carina
+
+// carina/graph/axes.hpp
+
+// Axes as operators name them, and sets of them as bits.
+namespace carina {
+
+/// Counts a negative axis from the back. Gives `none` for one that does not exist.
+constexpr int resolve_axis(std::int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) return none;
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+constexpr bool has_bit(int mask, int bit) { return ((mask >> bit) & 1) != 0; }
+
+/// One bit for each axis that the constant lists, or `none` if one does not exist.
+constexpr int axis_mask(const tensor& axes, int rank) {
+  int mask = 0;
+  for (std::int64_t i = 0; i < axes.shape.elements(); ++i) {
+    const int axis = resolve_axis(axes.at(i), rank);
+    if (axis == none) return none;
+    mask |= 1 << axis;
+  }
+  return mask;
+}
+
+/// `input` with the listed axes dropped, or kept as 1s.
+constexpr shape reduced_shape(const shape& input, const tensor& axes, bool keep) {
+  const int mask = axis_mask(axes, input.rank());
+  shape reduced;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (keep || !has_bit(mask, axis)) reduced.push_back(has_bit(mask, axis) ? 1 : input[axis]);
+  }
+  return reduced;
+}
+
+}  // namespace carina
+
+// carina/graph/operands.hpp
+
+// Which of a node's inputs plays which part, where that differs between operators.
+namespace carina {
+
+/// The input whose elements an operator computes with or moves. Joins and pointwise operators may
+/// have more.
+constexpr int data_operand(const node& n) {
+  if (n.is<op::transpose_conv>()) return 2;
+  return n.is<op::split, op::select, op::select_v2, op::scatter_nd, op::fill>() ? 1 : 0;
+}
+
+/// True for the layers whose input 1 has weights for each output channel.
+constexpr bool has_filter(const node& n) {
+  return n.is<op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected>();
+}
+
+/// The axis of such weights that counts the output channels.
+constexpr int filter_output_axis(const node& n) { return n.is<op::depthwise_conv_2d>() ? 3 : 0; }
+
+/// The input that holds such a layer's bias, if it has one.
+constexpr int bias_operand(const node& n) { return n.is<op::transpose_conv>() ? 3 : 2; }
+
+/// The input that holds the axis of a SPLIT or a SPLIT_V.
+constexpr int axis_operand(const node& n) { return n.is<op::split>() ? 0 : 2; }
+
+/// The axis along which a SPLIT, SPLIT_V or UNPACK parts its data. It must be known.
+constexpr int parted_axis(const graph& g, const node& n) {
+  const int rank = g.input_of(n, data_operand(n)).shape.rank();
+  return resolve_axis(n.is<op::unpack>() ? n.attributes.axis : g.input_of(n, axis_operand(n)).at(0),
+                      rank);
+}
+
+}  // namespace carina
+
+// carina/graph/limits.hpp
+
+// How large a model may be. docs/robustness.md states these to users.
+namespace carina {
+
+inline constexpr int max_subgraphs = 1'000;
+/// In all subgraphs together.
+inline constexpr int max_operators = 100'000;
+inline constexpr int max_tensors = 500'000;
+/// The inputs and outputs of one operator.
+inline constexpr int max_operands = 16'384;
+/// A tensor's size in bytes, and its number of elements, fit an `int`.
+inline constexpr std::int64_t max_tensor_bytes = INT32_MAX;
+/// A constant counts once for each operator that reads it, since each may encode it afresh.
+inline constexpr std::int64_t max_constant_bytes = std::int64_t{4} << 30;
+/// The largest stride, dilation, pooling window or block size.
+inline constexpr int max_step = 1 << 15;
+
+/// To run a model, as opposed to compiling it: all of its tensors, and the `steps_of` its
+/// operators.
+inline constexpr std::int64_t max_run_bytes = std::int64_t{16} << 30;
+inline constexpr double max_run_steps = 1e12;
+
+constexpr status check_limit(std::int64_t count, std::string_view what, std::int64_t limit) {
+  if (count <= limit) return {};
+  return fail("the model has ", count, ' ', what, "; the limit is ", limit);
+}
+
+/// A reader checks these before it makes room for them.
+struct model_counts {
+  std::int64_t subgraphs = 0;
+  std::int64_t operators = 0;
+  std::int64_t tensors = 0;
+
+  constexpr status check() const {
+    status outcome = check_limit(subgraphs, "subgraphs", max_subgraphs);
+    if (outcome) outcome = check_limit(operators, "operators", max_operators);
+    if (outcome) outcome = check_limit(tensors, "tensors", max_tensors);
+    return outcome;
+  }
+};
+
+/// About how many multiplications, comparisons or copies of an element it takes to run a node.
+constexpr double steps_of(const graph& g, const node& n) {
+  const auto elements = [&g](int index) {
+    return index == none ? 0.0 : static_cast<double>(g.tensors[index].shape.elements());
+  };
+  double read = 0;
+  double written = 0;
+  for (const int input : n.inputs) read += elements(input);
+  for (const int output : n.outputs) written += elements(output);
+  const auto in = [&](int position) -> const shape& { return g.input_of(n, position).shape; };
+  const auto rows = [](double count, const shape& s) {
+    return count / std::max(s.from_back(0), 1);
+  };
+
+  double products = 0;
+  if (has_filter(n)) {
+    products = rows(written, g.output_of(n).shape) * elements(n.inputs[1]);
+  } else if (n.is<op::average_pool_2d, op::max_pool_2d>()) {
+    products = written * std::min(n.attributes.window.h, in(0).from_back(2)) *
+               std::min(n.attributes.window.w, in(0).from_back(1));
+  } else if (n.is<op::batch_matmul>()) {
+    products = written * in(0).from_back(n.attributes.adjoint_lhs ? 1 : 0);
+  } else if (n.is<op::svdf, op::unidirectional_sequence_lstm>()) {
+    products = rows(elements(n.inputs[0]), in(0)) * (read - elements(n.inputs[0]));
+  }
+  return read + written + products;
+}
+
+/// A file of a few hundred bytes can describe years of work, so whatever runs a model asks first.
+constexpr status check_runnable(const model& m) {
+  std::int64_t size_bytes = 0;
+  double steps = 0;
+  for (const graph& g : m.graphs) {
+    for (const tensor& t : g.tensors) size_bytes += t.size_bytes();
+    for (const node& n : g.nodes) steps += steps_of(g, n);
+  }
+  status outcome = check_limit(size_bytes, "bytes of tensors to hold while it runs", max_run_bytes);
+  if (!outcome) return outcome;
+  const auto millions = [](double count) { return static_cast<std::int64_t>(count / 1e6); };
+  return check_limit(millions(std::min(steps, 1e24)), "million steps of arithmetic to run",
+                     millions(max_run_steps));
+}
+
+}  // namespace carina
+
+// carina/graph/shape_algebra.hpp
+
+namespace carina::detail {
+
+/// Checked arithmetic on the shapes of one node's inputs. It keeps the first failure and goes on
+/// with harmless values, so that a rule written with it needs no early exits.
+class shape_algebra {
+ public:
+  constexpr shape_algebra(const graph& g, const node& n) : g_{g}, n_{n} {}
+
+ protected:
+  constexpr bool require(bool holds, const auto&... otherwise) {
+    if (!holds && outcome_) outcome_ = fail(otherwise...);
+    return holds;
+  }
+
+  constexpr const shape& in(int index) const { return g_.input_of(n_, index).shape; }
+  constexpr std::int64_t value(int index, int element) const {
+    return g_.input_of(n_, index).at(element);
+  }
+
+  constexpr bool has_rank(int index, int rank) {
+    return require(in(index).rank() == rank, "needs ", rank, " dimensions in input ", index,
+                   ", not ", in(index));
+  }
+
+  /// Whether an input is a list of integers that is fixed before the model runs.
+  constexpr bool known(int index) {
+    const tensor& list = g_.input_of(n_, index);
+    return require(list.type == element_type::int32 || list.type == element_type::int64 ||
+                       list.type == element_type::int16 || list.type == element_type::int8,
+                   "needs integers as input ", index, ", not ", name_of(list.type)) &&
+           (list.constant() || list.shape.elements() == 0);
+  }
+  constexpr bool known(int index, int count) {
+    return require(in(index).elements() == count, "needs ", count, " values in input ", index,
+                   ", not ", in(index).elements()) &&
+           known(index);
+  }
+
+  constexpr int axis(std::int64_t given, int rank) {
+    const int resolved = resolve_axis(given, rank);
+    return require(resolved != none, "has no axis ", given, " among ", rank) ? resolved : 0;
+  }
+
+  constexpr int dimension(std::int64_t size) {
+    const bool possible = size >= 0 && size <= INT32_MAX;
+    return require(possible, "has the impossible size ", size) ? static_cast<int>(size) : 0;
+  }
+
+  constexpr shape broadcast(const shape& a, const shape& b) {
+    require(can_broadcast(a, b), "cannot broadcast ", a, " with ", b);
+    return broadcast_shape(a, b);
+  }
+
+  /// `whole` with `middle` in place of its dimensions from `first` up to `last`.
+  constexpr shape spliced(const shape& whole, int first, int last, const shape& middle) {
+    shape out = part(whole, 0, first);
+    if (require(whole.rank() - (last - first) + middle.rank() <= shape::max_rank,
+                "gives more than ", shape::max_rank, " dimensions")) {
+      for (const int size : middle) out.push_back(size);
+      for (int i = last; i < whole.rank(); ++i) out.push_back(whole[i]);
+    }
+    return out;
+  }
+
+  static constexpr shape part(const shape& whole, int first, int last) {
+    shape out;
+    for (int i = first; i < last; ++i) out.push_back(whole[i]);
+    return out;
+  }
+  static constexpr shape replaced(shape whole, int along, int size) {
+    if (along < whole.rank()) whole[along] = size;
+    return whole;
+  }
+  static constexpr bool divides(std::int64_t divisor, std::int64_t number) {
+    return divisor > 0 && number % divisor == 0;
+  }
+
+  const graph& g_;
+  const node& n_;
+  status outcome_;
+};
+
+}  // namespace carina::detail
+
+// carina/graph/shape_inference.hpp
+
+namespace carina {
+
+/// Empty when the shape depends on data, or when there is no rule for the operator.
+using inferred_shape = std::optional<shape>;
+
+namespace detail {
+
+/// Works out a node's output shape from its inputs, checking on the way that they fit together.
+class shape_rules : shape_algebra {
+ public:
+  constexpr shape_rules(const graph& g, const node& n) : shape_algebra{g, n}, a_{n.attributes} {}
+
+  constexpr result<inferred_shape> infer(int output) {
+    const inferred_shape found = apply(output);
+    if (!outcome_) return outcome_;
+    return found;
+  }
+
+ private:
+  constexpr inferred_shape apply(int output) {
+    if (n_.info().family == family::reduction) return reduced();
+    switch (n_.kind) {
+      case kind_of<op::conv_2d>:
+      case kind_of<op::depthwise_conv_2d>: return convolution();
+      case kind_of<op::transpose_conv>: return transposed_convolution();
+      case kind_of<op::average_pool_2d>:
+      case kind_of<op::max_pool_2d>: return windowed(a_.window, in(0).from_back(0));
+      case kind_of<op::fully_connected>: return fully_connected();
+      case kind_of<op::batch_matmul>: return matrix_product();
+      case kind_of<op::resize_bilinear>:
+      case kind_of<op::resize_nearest_neighbor>: return resized();
+      case kind_of<op::plain_sum>:
+      case kind_of<op::arg_max>:
+      case kind_of<op::arg_min>: return reduced();
+      case kind_of<op::softmax>:
+      case kind_of<op::log_softmax>:
+      case kind_of<op::l2_normalization>:
+      case kind_of<op::zeros_like>:
+      case kind_of<op::table>:
+      case kind_of<op::lookup>: return in(0);
+      case kind_of<op::select>: return broadcast(in(1), in(2));
+      case kind_of<op::reverse_v2>: return reversed();
+      case kind_of<op::concatenation>: return concatenated();
+      case kind_of<op::pack>: return packed();
+      case kind_of<op::unpack>: return unpacked();
+      case kind_of<op::split>: return split_evenly();
+      case kind_of<op::split_v>: return split_by_sizes(output);
+      case kind_of<op::slice>: return sliced();
+      case kind_of<op::pad>:
+      case kind_of<op::padv2>:
+      case kind_of<op::mirror_pad>: return padded();
+      case kind_of<op::transpose>: return transposed();
+      case kind_of<op::tile>: return tiled();
+      case kind_of<op::gather>: return gathered();
+      case kind_of<op::depth_to_space>:
+      case kind_of<op::space_to_depth>: return rearranged();
+      case kind_of<op::shape>: return shape{in(0).rank()};
+      default: return n_.info().family == family::pointwise ? pointwise() : inferred_shape{};
+    }
+  }
+
+  // Layers.
+
+  constexpr inferred_shape convolution() {
+    if (!has_rank(0, 4) || !has_rank(1, 4)) return {};
+    const shape& weights = in(1);
+    const bool depthwise = n_.is<op::depthwise_conv_2d>();
+    const int depth = in(0)[3];
+    const int channels = weights[filter_output_axis(n_)];
+    const bool fits = depthwise
+                          ? weights[0] == 1 && divides(depth, channels)
+                          : divides(weights[3], depth) && divides(depth / weights[3], channels);
+    if (!check_filter(fits)) return {};
+    return windowed({weights[1], weights[2]}, channels);
+  }
+
+  constexpr inferred_shape transposed_convolution() {
+    if (!has_rank(1, 4) || !has_rank(2, 4)) return {};
+    if (!check_filter(in(1)[3] == in(2)[3]) || !known(0, 4)) return {};
+    return shape{in(2)[0], dimension(value(0, 1)), dimension(value(0, 2)), in(1)[0]};
+  }
+
+  constexpr inferred_shape fully_connected() {
+    if (!has_rank(1, 2)) return {};
+    const int depth = in(1)[1];
+    const bool fits = a_.keep_dims ? in(0).rank() > 0 && in(0).from_back(0) == depth
+                                   : divides(depth, in(0).elements());
+    if (!check_filter(fits)) return {};
+    if (!a_.keep_dims) return shape{dimension(in(0).elements() / depth), in(1)[0]};
+    return replaced(in(0), in(0).rank() - 1, in(1)[0]);
+  }
+
+  constexpr bool check_filter(bool fits) {
+    const int bias = bias_operand(n_);
+    const quantisation& q = g_.input_of(n_, 1).quantisation;
+    const int channels = in(1)[filter_output_axis(n_)];
+    return require(fits && in(1).elements() > 0, "has weights of ", in(1), " for an input of ",
+                   in(data_operand(n_))) &&
+           require(!q.per_channel() || q.scales.size() == channels, "has ", q.scales.size(),
+                   " weight scales for ", channels, " channels") &&
+           (!n_.has_input(bias) || in(bias).elements() == 0 ||
+            require(in(bias).elements() == channels, "has ", in(bias).elements(), " biases for ",
+                    channels, " channels"));
+  }
+
+  constexpr inferred_shape windowed(size_2d window, int channels) {
+    if (!has_rank(0, 4)) return {};
+    const auto along = [&](std::int64_t size, std::int64_t taps, int dilation, int stride) {
+      const std::int64_t lost = a_.padding == padding::same ? 0 : (taps - 1) * dilation;
+      require(lost < size, "has a window of ", window, " that does not fit its input, ", in(0));
+      return dimension(ceil_div(size - lost, stride));
+    };
+    const std::int64_t rows = std::int64_t{in(0)[1]} + a_.pad_before.h + a_.pad_after.h;
+    const std::int64_t columns = std::int64_t{in(0)[2]} + a_.pad_before.w + a_.pad_after.w;
+    return shape{in(0)[0], along(rows, window.h, a_.dilation.h, a_.stride.h),
+                 along(columns, window.w, a_.dilation.w, a_.stride.w), channels};
+  }
+
+  constexpr inferred_shape matrix_product() {
+    const int row = a_.adjoint_lhs ? 0 : 1;
+    const int column = a_.adjoint_rhs ? 1 : 0;
+    if (!require(in(0).rank() >= 2 && in(1).rank() >= 2 &&
+                     in(0).from_back(1 - row) == in(1).from_back(1 - column),
+                 "cannot multiply ", in(0), " by ", in(1))) {
+      return {};
+    }
+    shape out = broadcast(part(in(0), 0, in(0).rank() - 2), part(in(1), 0, in(1).rank() - 2));
+    out.push_back(in(0).from_back(row));
+    out.push_back(in(1).from_back(column));
+    return out;
+  }
+
+  constexpr inferred_shape resized() {
+    if (!has_rank(0, 4) || !known(1, 2)) return {};
+    return shape{in(0)[0], dimension(value(1, 0)), dimension(value(1, 1)), in(0)[3]};
+  }
+
+  constexpr inferred_shape reduced() {
+    if (!known(1)) return {};
+    if (in(0).rank() == 0) return in(0);
+    check_axes();
+    return reduced_shape(in(0), g_.input_of(n_, 1), a_.keep_dims);
+  }
+
+  /// Those that input 1 lists.
+  constexpr void check_axes() {
+    for (int i = 0; i < in(1).elements(); ++i) axis(value(1, i), in(0).rank());
+  }
+
+  constexpr shape pointwise() {
+    shape out = in(0);
+    for (int i = 1; i < n_.inputs.count(); ++i) out = broadcast(out, in(i));
+    return out;
+  }
+
+  // Movement.
+
+  constexpr shape reversed() {
+    if (known(1)) check_axes();
+    return in(0);
+  }
+
+  constexpr shape concatenated() {
+    const int along = axis(a_.axis, in(0).rank());
+    std::int64_t total = 0;
+    for (int i = 0; i < n_.inputs.count(); ++i) {
+      require(replaced(in(i), along, 0) == replaced(in(0), along, 0), "cannot join ", in(0),
+              " and ", in(i), " along axis ", along);
+      total += in(i)[along];
+    }
+    return replaced(in(0), along, dimension(total));
+  }
+
+  constexpr shape packed() {
+    for (int i = 1; i < n_.inputs.count(); ++i) {
+      require(in(i) == in(0), "cannot stack ", in(0), " and ", in(i));
+    }
+    const int along = axis(a_.axis, in(0).rank() + 1);
+    return spliced(in(0), along, along, {n_.inputs.count()});
+  }
+
+  constexpr shape unpacked() {
+    const int along = axis(a_.axis, in(0).rank());
+    require(in(0)[along] == n_.outputs.size(), "has ", n_.outputs.size(), " outputs for axis ",
+            along, " of ", in(0));
+    return spliced(in(0), along, along + 1, {});
+  }
+
+  constexpr inferred_shape split_evenly() {
+    if (!known(0, 1)) return {};
+    const int along = axis(value(0, 0), in(1).rank());
+    const int parts = n_.outputs.count();
+    require(divides(parts, in(1)[along]), "cannot split axis ", along, " of ", in(1), " in ",
+            parts);
+    return replaced(in(1), along, in(1)[along] / parts);
+  }
+
+  constexpr inferred_shape split_by_sizes(int output) {
+    if (!known(1, n_.outputs.count()) || !known(2, 1)) return {};
+    const int along = axis(value(2, 0), in(0).rank());
+    // The sizes are added up only where that is needed, lest many outputs take quadratic time.
+    if (output > 0 && value(1, output) != -1)
+      return replaced(in(0), along, dimension(value(1, output)));
+    std::int64_t rest = in(0)[along];
+    int open = 0;
+    for (int i = 0; i < n_.outputs.count(); ++i) {
+      if (value(1, i) == -1) {
+        ++open;
+      } else {
+        rest -= dimension(value(1, i));
+      }
+    }
+    require(open == 1 || (open == 0 && rest == 0), "has sizes that do not add up to axis ", along,
+            " of ", in(0));
+    return replaced(in(0), along, dimension(value(1, output) == -1 ? rest : value(1, output)));
+  }
+
+  constexpr inferred_shape sliced() {
+    if (!known(1, in(0).rank()) || !known(2, in(0).rank())) return {};
+    shape out = in(0);
+    for (int i = 0; i < out.rank(); ++i) {
+      const int rest = in(0)[i] - dimension(value(1, i));
+      out[i] = dimension(value(2, i) == -1 ? rest : value(2, i));
+      require(out[i] <= rest, "reaches beyond axis ", i, " of ", in(0));
+    }
+    return out;
+  }
+
+  constexpr inferred_shape padded() {
+    if (!known(1, 2 * in(0).rank())) return {};
+    shape out = in(0);
+    for (int i = 0; i < out.rank(); ++i) {
+      const int before = dimension(value(1, 2 * i));
+      const int after = dimension(value(1, 2 * i + 1));
+      const int mirrored = in(0)[i] - (a_.mirror_mode == mirror_mode::reflect ? 1 : 0);
+      require(!n_.is<op::mirror_pad>() || std::max(before, after) <= std::max(mirrored, 0),
+              "mirrors more than axis ", i, " of ", in(0), " holds");
+      out[i] = dimension(std::int64_t{out[i]} + before + after);
+    }
+    return out;
+  }
+
+  constexpr inferred_shape transposed() {
+    if (!known(1, in(0).rank())) return {};
+    bool taken[shape::max_rank]{};
+    shape out;
+    for (int i = 0; i < in(0).rank(); ++i) {
+      const int from = axis(value(1, i), in(0).rank());
+      require(!taken[from], "has axis ", from, " twice in its permutation");
+      taken[from] = true;
+      out.push_back(in(0)[from]);
+    }
+    return out;
+  }
+
+  constexpr inferred_shape tiled() {
+    if (!known(1, in(0).rank())) return {};
+    shape out = in(0);
+    for (int i = 0; i < out.rank(); ++i) {
+      out[i] = dimension(std::int64_t{out[i]} * dimension(value(1, i)));
+    }
+    return out;
+  }
+
+  constexpr shape gathered() {
+    const int along = axis(a_.axis, in(0).rank());
+    const int batches =
+        a_.batch_dims == in(1).rank() ? a_.batch_dims : axis(a_.batch_dims, in(1).rank());
+    require(batches <= along && part(in(0), 0, batches) == part(in(1), 0, batches),
+            "has batches that differ between ", in(0), " and ", in(1));
+    return spliced(in(0), along, along + 1, part(in(1), batches, in(1).rank()));
+  }
+
+  constexpr inferred_shape rearranged() {
+    const std::int64_t block = a_.block_size;
+    if (!has_rank(0, 4) || !require(block > 0, "has no block size")) return {};
+    const shape& s = in(0);
+    const bool widens = n_.is<op::depth_to_space>();
+    require(widens ? s[3] % (block * block) == 0 : s[1] % block == 0 && s[2] % block == 0,
+            "cannot cut ", s, " into blocks of ", block);
+    const auto grown = [&](int size, std::int64_t factor, bool up) {
+      return dimension(up ? size * factor : size / factor);
+    };
+    return shape{s[0], grown(s[1], block, widens), grown(s[2], block, widens),
+                 grown(s[3], block * block, !widens)};
+  }
+
+  const attributes& a_;
+};
+
+}  // namespace detail
+
+/// The shape of one output of a node, or why its inputs and attributes do not fit together.
+/// The node must have its operator's number of operands.
+constexpr result<inferred_shape> infer_shape(const graph& g, const node& n, int output = 0) {
+  return detail::shape_rules{g, n}.infer(output);
+}
+
+}  // namespace carina
+
+// carina/graph/validation.hpp
+
+namespace carina {
+
+/// Names a tensor in a message.
+struct tensor_label {
+  const graph& owner;
+  int index;
+
+  constexpr void describe(text& out) const {
+    out.append("tensor ", index);
+    if (!owner.tensors[index].name.empty()) out.append(" '", owner.tensors[index].name, '\'');
+  }
+};
+
+/// Names a node in a message.
+struct node_label {
+  const graph& owner;
+  int index;
+
+  constexpr void describe(text& out) const {
+    out.append("operator ", index, " (", owner.nodes[index].name(), ')');
+  }
+};
+
+/// Says where a failure happened, unless that is the main graph.
+constexpr status in_subgraph(int index, const status& failure) {
+  if (index == 0) return failure;
+  return fail("subgraph ", index, ": ", failure.why);
+}
+
+/// After this check, a tensor's sizes can be computed without overflow.
+constexpr status check_shape(const tensor& t) {
+  std::int64_t size = std::max(size_of(t.type), 1);
+  for (const int dimension : t.shape) {
+    if (dimension < 0) return fail("has a negative dimension in its shape, ", t.shape);
+    size *= std::max(dimension, 1);
+    if (size > max_tensor_bytes) {
+      return fail("has the shape ", t.shape, ", beyond the limit of ", max_tensor_bytes, " bytes");
+    }
+  }
+  return {};
+}
+
+namespace detail {
+
+/// Judged by the bits, since constant evaluation may refuse to compute with a NaN.
+constexpr bool is_finite(float value) {
+  return (std::bit_cast<std::uint32_t>(value) >> 23 & 0xFF) != 0xFF;
+}
+
+constexpr status check_quantisation(const tensor& t) {
+  const quantisation& q = t.quantisation;
+  if (!q.present()) return {};
+  for (const float scale : q.scales) {
+    if (!is_finite(scale) || scale < 0) return fail("has a negative or non-finite scale");
+  }
+  if (q.zero_points.size() > 1 && q.zero_points.size() != q.scales.size()) {
+    return fail("has ", q.scales.size(), " scales but ", q.zero_points.size(), " zero points");
+  }
+  if (q.per_channel() &&
+      (q.axis < 0 || q.axis >= t.shape.rank() || t.shape[q.axis] != q.scales.size())) {
+    return fail("has ", q.scales.size(), " scales along axis ", q.axis, " of the shape ", t.shape);
+  }
+  if (!is_narrow_integer(t.type)) return {};
+  // Converters do give a scale of zero to constants, and to channels, that hold only zeros.
+  if (!t.constant() && q.scale() == 0) return fail("has a scale of zero");
+  const value_range range = range_of(t.type);
+  for (const std::int32_t point : q.zero_points) {
+    if (range.contains(point)) continue;
+    return fail("has the zero point ", point, ", outside the range of ", name_of(t.type));
+  }
+  return {};
+}
+
+constexpr status check_storage(const tensor& t) {
+  if (status sound = check_shape(t); !sound) return sound;
+  if (t.arena_offset < none) return fail("has the arena offset ", t.arena_offset);
+  if (t.constant() && !t.opaque && std::ssize(t.data) < t.size_bytes()) {
+    return fail("has ", t.data.size(), " bytes of data, but ", name_of(t.type), ' ', t.shape,
+                " needs ", t.size_bytes());
+  }
+  return {};
+}
+
+constexpr status check_attributes(const node& n, int graph_count) {
+  const attributes& a = n.attributes;
+  const auto in_range = [](size_2d size) {
+    return size.h >= 1 && size.w >= 1 && size.h <= max_step && size.w <= max_step;
+  };
+  const auto out_of_range = [](std::string_view what, auto value) {
+    return fail("has the ", what, ' ', value, "; the range is 1 to ", max_step);
+  };
+  if (!in_range(a.stride)) return out_of_range("stride", a.stride);
+  if (!in_range(a.dilation)) return out_of_range("dilation", a.dilation);
+  if (!in_range(a.window)) return out_of_range("window", a.window);
+  if (n.is<op::depth_to_space, op::space_to_depth>() && !in_range({a.block_size, 1})) {
+    return out_of_range("block size", a.block_size);
+  }
+  if (n.is<op::svdf>() && !in_range({a.rank, 1})) return out_of_range("rank", a.rank);
+  if (a.activation > activation::sign_bit) return fail("has an unknown activation");
+  if (a.padding > padding::valid || a.mirror_mode > mirror_mode::symmetric) {
+    return fail("has an unknown kind of padding");
+  }
+  for (const float value : {a.alpha, a.beta, a.cell_clip, a.projection_clip}) {
+    if (!is_finite(value)) return fail("has an option that is not a finite number");
+  }
+  if (n.is<op::call_once>() && (a.subgraph < 1 || a.subgraph >= graph_count)) {
+    return fail("calls subgraph ", a.subgraph, ", which is the main one or does not exist");
+  }
+  return {};
+}
+
+constexpr bool may_omit_input(const node& n, int index) {
+  if (n.is<op::unidirectional_sequence_lstm>()) return index > 0 && index != 18 && index != 19;
+  if (n.is<op::svdf>()) return index == 3;
+  if (n.is<op::concatenation, op::pack, op::ethos_u>()) return false;
+  return index >= n.info().min_inputs;
+}
+
+constexpr status check_arity(const node& n) {
+  const operator_info& info = n.info();
+  if (n.inputs.size() < info.min_inputs || n.inputs.size() > info.max_inputs) {
+    const bool few = n.inputs.size() < info.min_inputs;
+    return fail("has ", n.inputs.size(), " inputs, but takes at ", few ? "least " : "most ",
+                few ? info.min_inputs : info.max_inputs);
+  }
+  if (const auto count = n.inputs.size() + n.outputs.size();
+      count > max_operands && !n.is<op::ethos_u>()) {
+    return fail("has ", count, " inputs and outputs; the limit is ", max_operands);
+  }
+  for (int index = 0; index < n.inputs.count(); ++index) {
+    if (n.inputs[index] == none && !may_omit_input(n, index)) return fail("lacks input ", index);
+  }
+  if (n.is_unknown() || n.is<op::ethos_u>()) return {};
+  const int expected = n.is<op::call_once, op::assign_variable>() ? 0 : 1;
+  const bool several = n.is<op::split, op::split_v, op::unpack>() && !n.outputs.empty();
+  if (several || n.outputs.size() == expected) return {};
+  return fail("has ", n.outputs.size(), " outputs instead of ", expected);
+}
+
+/// Some converters leave out, or add, leading dimensions of 1.
+constexpr bool agrees(const node& n, const shape& declared, const shape& inferred) {
+  if (declared == inferred) return true;
+  if (n.is<op::fully_connected>()) {
+    return declared.elements() == inferred.elements() &&
+           declared.from_back(0) == inferred.from_back(0);
+  }
+  const bool lenient = n.info().family == family::pointwise || inferred.rank() <= 1;
+  return lenient && declared.extended(shape::max_rank) == inferred.extended(shape::max_rank);
+}
+
+constexpr status check_types(const graph& g, const node& n) {
+  const family kind = n.info().family;
+  if (kind != family::reshape && kind != family::movement) return {};
+  const element_type moved = g.input_of(n, data_operand(n)).type;
+  const auto all_moved = [&](const vector<int>& operands) {
+    return std::ranges::all_of(operands, [&](int index) { return g.tensors[index].type == moved; });
+  };
+  if (all_moved(n.outputs) && (!n.is<op::concatenation, op::pack>() || all_moved(n.inputs)))
+    return {};
+  return fail("mixes ", name_of(moved), " with another type");
+}
+
+/// Walks a graph in order, tracking which tensors hold a value.
+class graph_checker {
+ public:
+  constexpr graph_checker(const graph& g, int graph_count)
+      : g_{g},
+        graph_count_{graph_count},
+        defined_(g.tensors.size()),
+        checked_(g.tensors.size()),
+        scratch_(g.tensors.size()) {}
+
+  constexpr status run() {
+    for (int index = 0; index < g_.tensors.count(); ++index) {
+      const tensor& t = g_.tensors[index];
+      if (const status sound = check_storage(t); !sound) return about(index, sound);
+      defined_[index] = t.constant() || t.variable || t.shape.elements() == 0;
+    }
+    for (const int input : g_.inputs) {
+      if (const status sound = use(input); !sound) return fail("the list of inputs ", sound.why);
+      if (g_.tensors[input].constant()) {
+        return fail("the list of inputs names ", tensor_label{g_, input}, ", which is a constant");
+      }
+      defined_[input] = true;
+    }
+    for (int index = 0; index < g_.nodes.count(); ++index) {
+      if (const status sound = check(g_.nodes[index]); !sound) {
+        return fail(node_label{g_, index}, ' ', sound.why);
+      }
+    }
+    for (const int output : g_.outputs) {
+      if (const status sound = read(output); !sound) return fail("the list of outputs ", sound.why);
+    }
+    return {};
+  }
+
+ private:
+  constexpr status check(const node& n) {
+    if (status sound = check_arity(n); !sound) return sound;
+    if (status sound = check_attributes(n, graph_count_); !sound) return sound;
+    // These may be handed scratch memory that nothing writes.
+    const bool takes_scratch = n.is_unknown() || n.is<op::ethos_u>();
+    for (const int input : n.inputs) {
+      if (input == none) continue;
+      if (status sound = use(input); !sound) return sound;
+      if (takes_scratch && !defined_[input]) scratch_[input] = true;
+      if (takes_scratch) continue;
+      if (status sound = read(input); !sound) return sound;
+    }
+    for (const int intermediate : n.intermediates) {
+      if (status sound = exists(intermediate); !sound) return sound;
+    }
+    for (const int output : n.outputs) {
+      if (status sound = write(output); !sound) return sound;
+    }
+    return {};
+  }
+
+  constexpr status exists(int index) const {
+    if (index >= 0 && index < g_.tensors.size()) return {};
+    return fail("names tensor ", index, ", but there are ", g_.tensors.size(), " tensors");
+  }
+
+  /// Quantisation is checked only where it is used: converters leave nonsense on unused tensors.
+  constexpr status use(int index) {
+    if (status sound = exists(index); !sound) return sound;
+    if (checked_[index] || g_.tensors[index].opaque) return {};
+    checked_[index] = true;
+    status sound = check_quantisation(g_.tensors[index]);
+    if (sound) return sound;
+    return fail("names ", tensor_label{g_, index}, ", which ", sound.why);
+  }
+
+  constexpr status read(int index) {
+    if (status sound = use(index); !sound || defined_[index]) return sound;
+    return fail("needs ", tensor_label{g_, index},
+                ", which has no data and which no earlier operator writes");
+  }
+
+  constexpr status write(int index) {
+    if (status sound = use(index); !sound) return sound;
+    const tensor& t = g_.tensors[index];
+    if (defined_[index] && !t.variable && t.shape.elements() > 0) {
+      return fail("writes ", tensor_label{g_, index}, ", which already has a value");
+    }
+    if (scratch_[index]) {
+      return fail("writes ", tensor_label{g_, index}, ", which it or an earlier operator needs");
+    }
+    defined_[index] = true;
+    return {};
+  }
+
+  constexpr status about(int index, const status& failure) const {
+    return fail(tensor_label{g_, index}, ' ', failure.why);
+  }
+
+  const graph& g_;
+  int graph_count_;
+  vector<bool> defined_;
+  vector<bool> checked_;
+  vector<bool> scratch_;
+};
+
+/// For a graph whose structure is valid. Of an NPU run only the commands count, as runs share the
+/// rest.
+constexpr std::int64_t constant_bytes_of(const graph& g) {
+  std::int64_t held = 0;
+  for (const tensor& t : g.tensors) held += std::ssize(t.data);
+  std::int64_t read = 0;
+  for (const node& n : g.nodes) {
+    for (const int input : std::span{n.inputs}.first(n.is<op::ethos_u>() ? 1 : n.inputs.size())) {
+      if (input != none) read += std::ssize(g.tensors[input].data);
+    }
+  }
+  return std::max(held, read);
+}
+
+}  // namespace detail
+
+/// Checks that indices are in range, operators have their operands and come in order, constants are
+/// whole, and sizes, scales and options make sense.
+constexpr status validate_structure(const model& m) {
+  if (m.graphs.empty()) return fail("the model has no subgraphs");
+  model_counts counts{m.graphs.size()};
+  for (const graph& g : m.graphs) {
+    counts.operators += g.nodes.size();
+    counts.tensors += g.tensors.size();
+  }
+  if (status within = counts.check(); !within) return within;
+  std::int64_t constant_bytes = 0;
+  for (int index = 0; index < m.graphs.count(); ++index) {
+    const status sound = detail::graph_checker{m.graphs[index], m.graphs.count()}.run();
+    if (!sound) return in_subgraph(index, sound);
+    constant_bytes += detail::constant_bytes_of(m.graphs[index]);
+  }
+  return check_limit(constant_bytes, "bytes of constants, counting each use", max_constant_bytes);
+}
+
+/// Checks that a node's operands fit together, in a graph whose structure is valid.
+constexpr status check_operands(const graph& g, const node& n) {
+  const auto opaque = [&](int index) { return index != none && g.tensors[index].opaque; };
+  if (std::ranges::any_of(n.inputs, opaque) || std::ranges::any_of(n.outputs, opaque)) return {};
+  if (status sound = detail::check_types(g, n); !sound) return sound;
+  if (n.info().family == family::reshape &&
+      g.input_of(n).shape.elements() != g.output_of(n).shape.elements()) {
+    return fail("cannot turn ", g.input_of(n).shape, " into ", g.output_of(n).shape);
+  }
+  for (int output = 0; output < n.outputs.count(); ++output) {
+    const result<inferred_shape> inferred = infer_shape(g, n, output);
+    if (!inferred) return inferred.error();
+    const inferred_shape& expected = *inferred;
+    const shape& declared = g.output_of(n, output).shape;
+    if (expected && !detail::agrees(n, declared, *expected)) {
+      return fail("has an output of ", declared, ", but its inputs give ", *expected);
+    }
+  }
+  return {};
+}
+
+/// Converters write 1 for a size that they could not work out, and no axes for an unknown rank.
+constexpr bool stands_for(const shape& declared, const shape& actual) {
+  const auto is_one = [](int size) { return size == 1; };
+  bool matches = declared.rank() == actual.rank();
+  for (int axis = 0; axis < declared.rank(); ++axis) {
+    matches = matches && (declared[axis] == 1 || declared[axis] == actual[axis]);
+  }
+  return matches || declared.rank() == 0 ||
+         (std::ranges::all_of(declared, is_one) && std::ranges::all_of(actual, is_one));
+}
+
+/// True when a node's output may be wrong only in sizes that the converter left open.
+constexpr bool has_open_shape(const graph& g, const node& n) {
+  if (n.outputs.empty() || !detail::check_types(g, n)) return false;
+  const shape& declared = g.output_of(n).shape;
+  if (n.info().family == family::reshape) {
+    return (declared.rank() == 0 || std::ranges::count(declared, 1) > 0) &&
+           declared.elements() > 0 && g.input_of(n).shape.elements() % declared.elements() == 0;
+  }
+  const result<inferred_shape> inferred = infer_shape(g, n);
+  return inferred && *inferred && stands_for(declared, **inferred);
+}
+
+/// Stops at the first open shape. `reference::settle_shapes` checks the rest as it fills them in.
+constexpr status validate_operands(const graph& g) {
+  for (int index = 0; index < g.nodes.count(); ++index) {
+    const status sound = check_operands(g, g.nodes[index]);
+    if (sound) continue;
+    return has_open_shape(g, g.nodes[index]) ? status{}
+                                             : fail(node_label{g, index}, ' ', sound.why);
+  }
+  return {};
+}
+
+/// Checks everything that the passes take for granted. Only the main graph is compiled, so the
+/// others may keep shapes that are settled while they run.
+constexpr status validate(const model& m) {
+  if (status sound = validate_structure(m); !sound) return sound;
+  return validate_operands(m.main());
 }
 
 }  // namespace carina
@@ -2668,9 +3086,7 @@ constexpr real_range bounds_of(const node& n) {
 
 /// True when arithmetic on the tensor honours its scale. That on 32- and 64-bit values never does.
 constexpr bool is_quantised(const tensor& t) {
-  return t.quantisation.present() &&
-         (t.type == element_type::int8 || t.type == element_type::uint8 ||
-          t.type == element_type::int16);
+  return t.quantisation.present() && is_narrow_integer(t.type);
 }
 
 /// The stored value of `t` nearest to `real`, saturated. Unless quantised, values mean themselves.
@@ -2692,8 +3108,10 @@ constexpr value_range activation_range(real_range bounds, const tensor& output) 
           math::is_finite(bounds.max) ? quantise(bounds.max, output) : whole.max};
 }
 
-constexpr value_range activation_range(activation fused, const tensor& output) {
-  return activation_range(bounds_of(fused), output);
+/// The stored values that the node lets through to its output.
+constexpr value_range output_range(const node& n, const tensor& output) {
+  const value_range active = activation_range(bounds_of(n), output);
+  return {active.clamp(n.attributes.clamp.min), active.clamp(n.attributes.clamp.max)};
 }
 
 /// The last step of most integer kernels: scale, add the zero point, clamp.
@@ -2702,7 +3120,7 @@ struct output_stage {
   value_range range{};
 
   constexpr output_stage(const node& n, const tensor& output)
-      : zero_point{output.zero_point()}, range{activation_range(bounds_of(n), output)} {}
+      : zero_point{output.zero_point()}, range{output_range(n, output)} {}
 
   constexpr std::int64_t operator()(std::int64_t scaled) const {
     return range.clamp(scaled + zero_point);
@@ -2885,11 +3303,27 @@ struct inspection : site {
     return true;
   }
 
+  /// For operators that `infer_shape` has a rule for. It also checks that the operands fit
+  /// together.
+  constexpr bool yields_inferred() {
+    for (int output = 0; output < n.outputs.count(); ++output) {
+      const result<inferred_shape> inferred = infer_shape(g, n, output);
+      if (!inferred) return require(false, "it ", inferred.error().why);
+      if (const inferred_shape& found = *inferred) yields(*found);
+    }
+    return true;
+  }
+
   /// For operators whose output converters arrange in more than one way.
   constexpr bool yields_as_many_as(const shape& natural) {
     return yields(count_of(natural) == count_of(out().shape) ? out().shape : natural);
   }
 };
+
+/// Enough for an operator that moves the values of one input, and has a rule for its shape.
+constexpr bool inspect_movement(inspection& c) {
+  return c.keeps_type(data_operand(c.n)) && c.yields_inferred();
+}
 
 /// A kernel's run on a node that passed inspection, and whose inputs all have values.
 struct execution : site {
@@ -2923,9 +3357,6 @@ struct kernel {
   bool (*inspect)(inspection&);
   void (*run)(execution&);
 };
-
-template <class Op, class... Ops>
-concept one_of = (std::same_as<Op, Ops> || ...);
 
 }  // namespace detail
 }  // namespace carina::reference
@@ -3104,14 +3535,8 @@ namespace carina::reference {
 
 /// The shape that two shapes broadcast to, if they do.
 constexpr std::optional<shape> broadcast(const shape& a, const shape& b) {
-  shape both;
-  for (int distance = std::max(a.rank(), b.rank()) - 1; distance >= 0; --distance) {
-    const int x = a.from_back(distance);
-    const int y = b.from_back(distance);
-    if (x != y && x != 1 && y != 1) return std::nullopt;
-    both.push_back(x == 1 ? y : x);
-  }
-  return both;
+  if (!can_broadcast(a, b)) return std::nullopt;
+  return broadcast_shape(a, b);
 }
 
 constexpr std::int64_t stride_of(const shape& dimensions, int axis) {
@@ -3220,10 +3645,25 @@ struct common_scale {
   quantised_multiplier lhs{};
   quantised_multiplier rhs{};
   quantised_multiplier output{};
+  bool operands_round_once = false;
+  bool rounds_once = false;
+
+  /// The sum, or with a `sign` of -1 the difference, on the common scale.
+  constexpr std::int64_t combine(std::int64_t a, std::int64_t b, std::int64_t sign) const {
+    return rescale_either(a << left_shift, lhs, operands_round_once) +
+           sign * rescale_either(b << left_shift, rhs, operands_round_once);
+  }
+  constexpr std::int32_t finish(std::int64_t combined) const {
+    return rescale_either(combined, output, rounds_once);
+  }
 };
 
 /// For ADD, SUB and SQUARED_DIFFERENCE.
 constexpr common_scale common_scale_of(const graph& g, const node& n) {
+  if (const attributes& a = n.attributes; a.stated) {
+    return {a.shift,      n.factors[0],          n.factors[1],
+            n.factors[2], a.operands_round_once, a.rounds_once};
+  }
   const float lhs = g.input_of(n, 0).scale();
   const float rhs = g.input_of(n, 1).scale();
   const float output = g.output_of(n).scale();
@@ -3262,6 +3702,7 @@ constexpr common_scale comparison_scale_of(const graph& g, const node& n) {
 
 /// For MUL.
 constexpr quantised_multiplier product_multiplier(const graph& g, const node& n) {
+  if (n.attributes.stated) return n.factor();
   const float product = math::multiply(g.input_of(n, 0).scale(), g.input_of(n, 1).scale());
   return quantise_multiplier(math::divide(product, g.output_of(n).scale()));
 }
@@ -3299,6 +3740,7 @@ constexpr bool is_portable(const graph& g, const node& n) {
 /// From the first input's scale to the output's: for QUANTIZE, SUM, the RELUs, ABS and NEG, and
 /// for the non-negative values of LEAKY_RELU and PRELU.
 constexpr quantised_multiplier identity_multiplier(const graph& g, const node& n) {
+  if (n.attributes.stated) return n.factors.front();
   const tensor& input = g.input_of(n);
   const float output = g.output_of(n).scale();
   const bool in_double = n.is<op::quantize, op::mean, op::sum>() ||
@@ -3309,6 +3751,7 @@ constexpr quantised_multiplier identity_multiplier(const graph& g, const node& n
 
 /// For the negative values of LEAKY_RELU, and for PRELU's products of those with its slopes.
 constexpr quantised_multiplier slope_multiplier(const graph& g, const node& n) {
+  if (n.attributes.stated) return n.factors.back();
   const tensor& input = g.input_of(n);
   const float slope = n.is<op::prelu>() ? g.input_of(n, 1).scale() : n.attributes.alpha;
   const float output = g.output_of(n).scale();
@@ -3321,6 +3764,7 @@ constexpr quantised_multiplier slope_multiplier(const graph& g, const node& n) {
 /// For MEAN: scales the sum of `count` values, each less the zero point.
 constexpr quantised_multiplier mean_multiplier(const graph& g, const node& n, std::int64_t count) {
   const quantised_multiplier whole = identity_multiplier(g, n);
+  if (n.attributes.stated) return whole;
   const int log2_count = 63 - std::countl_zero(static_cast<std::uint64_t>(count));
   const int bits = std::min({log2_count, 32, 31 + whole.shift});
   return {static_cast<std::int32_t>((std::int64_t{whole.value} << bits) / count),
@@ -3455,7 +3899,8 @@ constexpr void run_scaled_arithmetic(execution& e, const tensor& lhs, const tens
   };
   if (e.n.is<op::mul>()) {
     const quantised_multiplier factor = product_multiplier(e.g, e.n);
-    combine([=](std::int64_t a, std::int64_t b) { return rescale(a * b, factor); });
+    const bool once = e.n.attributes.rounds_once;
+    combine([=](std::int64_t a, std::int64_t b) { return rescale_either(a * b, factor, once); });
   } else if (e.n.is<op::div>()) {
     const quantised_multiplier factor = quotient_multiplier(e.g, e.n);
     combine([=](std::int64_t a, std::int64_t b) { return scaled_quotient(a, b, factor); });
@@ -3470,9 +3915,8 @@ constexpr void run_scaled_arithmetic(execution& e, const tensor& lhs, const tens
     const std::int64_t sign = e.n.is<op::add>() ? 1 : -1;
     const bool squared = e.n.is<op::squared_difference>();
     combine([=](std::int64_t a, std::int64_t b) {
-      const std::int64_t sum = rescale(a << common.left_shift, common.lhs) +
-                               sign * rescale(b << common.left_shift, common.rhs);
-      return rescale(squared ? sum * sum : sum, common.output);
+      const std::int64_t sum = common.combine(a, b, sign);
+      return common.finish(squared ? sum * sum : sum);
     });
   }
 }
@@ -3518,152 +3962,6 @@ constexpr kernel kernel_for(
 }
 
 }  // namespace carina::reference::detail
-
-// carina/reference/parameters/axes.hpp
-
-namespace carina::reference {
-
-/// Counts a negative axis from the back. Gives `none` for one that does not exist.
-constexpr int resolve_axis(std::int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank) return none;
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
-constexpr bool has_bit(int mask, int bit) { return ((mask >> bit) & 1) != 0; }
-
-/// One bit for each axis that the constant lists, or `none` if one does not exist.
-constexpr int axis_mask(const tensor& axes, int rank) {
-  int mask = 0;
-  for (std::int64_t i = 0; i < axes.shape.elements(); ++i) {
-    const int axis = resolve_axis(axes.at(i), rank);
-    if (axis == none) return none;
-    mask |= 1 << axis;
-  }
-  return mask;
-}
-
-/// `input` with the listed axes dropped, or kept as 1s.
-constexpr shape reduced_shape(const shape& input, const tensor& axes, bool keep) {
-  const int mask = axis_mask(axes, input.rank());
-  shape reduced;
-  for (int axis = 0; axis < input.rank(); ++axis) {
-    if (keep || !has_bit(mask, axis)) reduced.push_back(has_bit(mask, axis) ? 1 : input[axis]);
-  }
-  return reduced;
-}
-
-/// The indices `first`, `first + step` and so on, along one axis.
-struct slice_axis {
-  int first = 0;
-  int step = 1;
-  int count = 0;
-};
-
-struct resolved_slice {
-  vector<slice_axis> axes{};  ///< One for each axis of the input.
-  carina::shape shape{};      ///< Without shrunk axes and with new ones.
-};
-
-namespace detail {
-
-constexpr result<resolved_slice> resolve_box(const shape& input, const tensor& begin,
-                                             const tensor& size) {
-  if (begin.shape.elements() != input.rank() || size.shape.elements() != input.rank()) {
-    return fail("it needs a start and a size for each of ", input.rank(), " axes");
-  }
-  resolved_slice box;
-  for (int axis = 0; axis < input.rank(); ++axis) {
-    const std::int64_t first = saturate<int>(begin.at(axis));
-    const std::int64_t count = size.at(axis) == -1 ? input[axis] - first : size.at(axis);
-    if (first < 0 || count < 0 || count > input[axis] - first) {
-      return fail("it takes ", count, " from index ", first, " of an axis of ", input[axis]);
-    }
-    box.axes.push_back({static_cast<int>(first), 1, static_cast<int>(count)});
-    box.shape.push_back(static_cast<int>(count));
-  }
-  return box;
-}
-
-/// Entry `index` of a STRIDED_SLICE, applied to an axis of `size`.
-constexpr slice_axis resolve_steps(const graph& g, const node& n, int index, int size) {
-  const attributes& options = n.attributes;
-  const std::int64_t step = saturate<int>(g.input_of(n, 3).at(index));
-  const std::int64_t least = step > 0 ? 0 : -1;
-  const auto bounded = [&](std::int64_t position) {
-    return std::clamp(position < 0 ? position + size : position, least, least + size);
-  };
-  const std::int64_t start = step > 0 ? 0 : size - 1;
-  const std::int64_t first = has_bit(options.begin_mask, index)
-                                 ? start
-                                 : bounded(saturate<int>(g.input_of(n, 1).at(index)));
-  if (has_bit(options.shrink_axis_mask, index)) {
-    return {static_cast<int>(first), 1, first >= 0 && first < size ? 1 : 0};
-  }
-  std::int64_t end =
-      bounded(saturate<int>(g.input_of(n, 2).at(index)) + (options.end_is_offset ? first : 0));
-  if (has_bit(options.end_mask, index)) end = step > 0 ? size : -1;
-  const std::int64_t count = (end - first + step + (step > 0 ? -1 : 1)) / step;
-  return {static_cast<int>(first), static_cast<int>(step),
-          static_cast<int>(std::max<std::int64_t>(count, 0))};
-}
-
-constexpr result<resolved_slice> resolve_strided(const graph& g, const node& n) {
-  const shape& input = g.input_of(n).shape;
-  const attributes& options = n.attributes;
-  const int entries = saturate<int>(g.input_of(n, 1).shape.elements());
-  if (g.input_of(n, 2).shape.elements() != entries ||
-      g.input_of(n, 3).shape.elements() != entries || entries > 2 * shape::max_rank) {
-    return fail("its starts, ends and steps differ in number, or are too many");
-  }
-
-  resolved_slice slice;
-  vector<int> sizes;
-  const auto keep_whole_until = [&](int axis) {
-    while (slice.axes.count() < axis) {
-      slice.axes.push_back({0, 1, sizes.push_back(input[slice.axes.count()])});
-    }
-  };
-  for (int index = 0; index < entries; ++index) {
-    if (has_bit(options.ellipsis_mask, index)) {
-      int later = 0;
-      for (int i = index + 1; i < entries; ++i) later += has_bit(options.new_axis_mask, i) ? 0 : 1;
-      keep_whole_until(input.rank() - later);
-    } else if (has_bit(options.new_axis_mask, index)) {
-      sizes.push_back(1);
-    } else if (slice.axes.count() == input.rank() || g.input_of(n, 3).at(index) == 0) {
-      return fail("entry ", index, " has a step of 0, or no axis to apply to");
-    } else {
-      const slice_axis steps = resolve_steps(g, n, index, input[slice.axes.count()]);
-      slice.axes.push_back(steps);
-      if (!has_bit(options.shrink_axis_mask, index)) {
-        sizes.push_back(steps.count);
-      } else if (steps.count == 0) {
-        return fail("entry ", index, " picks an index outside its axis");
-      }
-    }
-  }
-  keep_whole_until(input.rank());
-  if (sizes.count() > shape::max_rank) return fail("its result has too many axes");
-  for (const int size : sizes) slice.shape.push_back(size);
-  return slice;
-}
-
-}  // namespace detail
-
-/// What a SLICE or STRIDED_SLICE takes, given that all operands but the first are constants.
-constexpr result<resolved_slice> resolve_slice(const graph& g, const node& n) {
-  if (n.is<op::strided_slice>()) return detail::resolve_strided(g, n);
-  return detail::resolve_box(g.input_of(n).shape, g.input_of(n, 1), g.input_of(n, 2));
-}
-
-/// The index that MIRROR_PAD reads for `position`, which may lie up to one length outside `size`.
-constexpr int mirrored(int position, int size, mirror_mode mode) {
-  const int edge = mode == mirror_mode::symmetric ? 1 : 0;
-  if (position < 0) return -position - edge;
-  return position < size ? position : size - 2 + edge - (position - size);
-}
-
-}  // namespace carina::reference
 
 // carina/reference/kernels/shapes.hpp
 
@@ -3818,6 +4116,124 @@ constexpr kernel kernel_for(op::broadcast_args /*type*/) {
 
 }  // namespace carina::reference::detail
 
+// carina/reference/parameters/slices.hpp
+
+/// Which indices of each axis slices and mirrored padding take.
+namespace carina::reference {
+
+/// The indices `first`, `first + step` and so on, along one axis.
+struct slice_axis {
+  int first = 0;
+  int step = 1;
+  int count = 0;
+};
+
+struct resolved_slice {
+  vector<slice_axis> axes{};  ///< One for each axis of the input.
+  carina::shape shape{};      ///< Without shrunk axes and with new ones.
+};
+
+namespace detail {
+
+constexpr result<resolved_slice> resolve_box(const shape& input, const tensor& begin,
+                                             const tensor& size) {
+  if (begin.shape.elements() != input.rank() || size.shape.elements() != input.rank()) {
+    return fail("it needs a start and a size for each of ", input.rank(), " axes");
+  }
+  resolved_slice box;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    const std::int64_t first = saturate<int>(begin.at(axis));
+    const std::int64_t count = size.at(axis) == -1 ? input[axis] - first : size.at(axis);
+    if (first < 0 || count < 0 || count > input[axis] - first) {
+      return fail("it takes ", count, " from index ", first, " of an axis of ", input[axis]);
+    }
+    box.axes.push_back({static_cast<int>(first), 1, static_cast<int>(count)});
+    box.shape.push_back(static_cast<int>(count));
+  }
+  return box;
+}
+
+/// Entry `index` of a STRIDED_SLICE, applied to an axis of `size`.
+constexpr slice_axis resolve_steps(const graph& g, const node& n, int index, int size) {
+  const attributes& options = n.attributes;
+  const std::int64_t step = saturate<int>(g.input_of(n, 3).at(index));
+  const std::int64_t least = step > 0 ? 0 : -1;
+  const auto bounded = [&](std::int64_t position) {
+    return std::clamp(position < 0 ? position + size : position, least, least + size);
+  };
+  const std::int64_t start = step > 0 ? 0 : size - 1;
+  const std::int64_t first = has_bit(options.begin_mask, index)
+                                 ? start
+                                 : bounded(saturate<int>(g.input_of(n, 1).at(index)));
+  if (has_bit(options.shrink_axis_mask, index)) {
+    return {static_cast<int>(first), 1, first >= 0 && first < size ? 1 : 0};
+  }
+  std::int64_t end =
+      bounded(saturate<int>(g.input_of(n, 2).at(index)) + (options.end_is_offset ? first : 0));
+  if (has_bit(options.end_mask, index)) end = step > 0 ? size : -1;
+  const std::int64_t count = (end - first + step + (step > 0 ? -1 : 1)) / step;
+  return {static_cast<int>(first), static_cast<int>(step),
+          static_cast<int>(std::max<std::int64_t>(count, 0))};
+}
+
+constexpr result<resolved_slice> resolve_strided(const graph& g, const node& n) {
+  const shape& input = g.input_of(n).shape;
+  const attributes& options = n.attributes;
+  const int entries = saturate<int>(g.input_of(n, 1).shape.elements());
+  if (g.input_of(n, 2).shape.elements() != entries ||
+      g.input_of(n, 3).shape.elements() != entries || entries > 2 * shape::max_rank) {
+    return fail("its starts, ends and steps differ in number, or are too many");
+  }
+
+  resolved_slice slice;
+  vector<int> sizes;
+  const auto keep_whole_until = [&](int axis) {
+    while (slice.axes.count() < axis) {
+      slice.axes.push_back({0, 1, sizes.push_back(input[slice.axes.count()])});
+    }
+  };
+  for (int index = 0; index < entries; ++index) {
+    if (has_bit(options.ellipsis_mask, index)) {
+      int later = 0;
+      for (int i = index + 1; i < entries; ++i) later += has_bit(options.new_axis_mask, i) ? 0 : 1;
+      keep_whole_until(input.rank() - later);
+    } else if (has_bit(options.new_axis_mask, index)) {
+      sizes.push_back(1);
+    } else if (slice.axes.count() == input.rank() || g.input_of(n, 3).at(index) == 0) {
+      return fail("entry ", index, " has a step of 0, or no axis to apply to");
+    } else {
+      const slice_axis steps = resolve_steps(g, n, index, input[slice.axes.count()]);
+      slice.axes.push_back(steps);
+      if (!has_bit(options.shrink_axis_mask, index)) {
+        sizes.push_back(steps.count);
+      } else if (steps.count == 0) {
+        return fail("entry ", index, " picks an index outside its axis");
+      }
+    }
+  }
+  keep_whole_until(input.rank());
+  if (sizes.count() > shape::max_rank) return fail("its result has too many axes");
+  for (const int size : sizes) slice.shape.push_back(size);
+  return slice;
+}
+
+}  // namespace detail
+
+/// What a SLICE or STRIDED_SLICE takes, given that all operands but the first are constants.
+constexpr result<resolved_slice> resolve_slice(const graph& g, const node& n) {
+  if (n.is<op::strided_slice>()) return detail::resolve_strided(g, n);
+  return detail::resolve_box(g.input_of(n).shape, g.input_of(n, 1), g.input_of(n, 2));
+}
+
+/// The index that MIRROR_PAD reads for `position`, which may lie up to one length outside `size`.
+constexpr int mirrored(int position, int size, mirror_mode mode) {
+  const int edge = mode == mirror_mode::symmetric ? 1 : 0;
+  if (position < 0) return -position - edge;
+  return position < size ? position : size - 2 + edge - (position - size);
+}
+
+}  // namespace carina::reference
+
 // carina/reference/kernels/rearranging.hpp
 
 /// Operators that treat each axis on its own: slices, pads, permutations and repetition.
@@ -3861,27 +4277,10 @@ struct margins {
 
   constexpr margins(const tensor& pairs, std::int64_t axis)
       : before{saturate<int>(pairs.at(2 * axis))}, after{saturate<int>(pairs.at(2 * axis + 1))} {}
-  constexpr bool within(std::int64_t most) const {
-    return before >= 0 && after >= 0 && before <= most && after <= most;
-  }
 };
 
 constexpr bool inspect_pad(inspection& c) {
-  shape padded = c.in().shape;
-  if (!c.keeps_type() || !c.has_indices(1, std::int64_t{2} * padded.rank())) return false;
-  if (c.n.is<op::padv2>() && !(c.keeps_type(2) && c.has_size(2, 1))) return false;
-  if (!c.knows({1})) return true;
-  const int unmirrored = c.n.attributes.mirror_mode == mirror_mode::reflect ? 1 : 0;
-  for (int axis = 0; axis < padded.rank(); ++axis) {
-    const margins pad{c.in(1), axis};
-    if (!c.require(pad.within(c.n.is<op::mirror_pad>() ? padded[axis] - unmirrored : INT32_MAX),
-                   "an axis of ", padded[axis], " cannot be padded by ", pad.before, " and ",
-                   pad.after)) {
-      return false;
-    }
-    padded = with(padded, axis, padded[axis] + pad.before + pad.after);
-  }
-  return c.yields(padded);
+  return inspect_movement(c) && (!c.n.is<op::padv2>() || (c.keeps_type(2) && c.has_size(2, 1)));
 }
 
 constexpr void fill_with_zero_point(execution& e) {
@@ -3913,22 +4312,7 @@ constexpr void run_mirror_pad(execution& e) {
   });
 }
 
-constexpr kernel kernel_for(op::mirror_pad /*type*/) { return {inspect_pad, run_mirror_pad}; }
-
-constexpr bool inspect_transpose(inspection& c) {
-  const shape& input = c.in().shape;
-  if (!c.keeps_type() || !c.has_indices(1, input.rank())) return false;
-  if (!c.knows({1})) return true;
-  if (!c.require(axis_mask(c.in(1), input.rank()) == (1 << input.rank()) - 1,
-                 "input 1 is not a permutation of ", input.rank(), " axes")) {
-    return false;
-  }
-  shape permuted;
-  for (int i = 0; i < input.rank(); ++i) {
-    permuted.push_back(input[resolve_axis(c.in(1).at(i), input.rank())]);
-  }
-  return c.yields(permuted);
-}
+constexpr kernel kernel_for(op::mirror_pad /*type*/) { return {inspect_movement, run_mirror_pad}; }
 
 constexpr void run_transpose(execution& e) {
   const shape& input = e.in().shape;
@@ -3939,14 +4323,7 @@ constexpr void run_transpose(execution& e) {
   sources.gather(e.in(), e.outputs[0]);
 }
 
-constexpr kernel kernel_for(op::transpose /*type*/) { return {inspect_transpose, run_transpose}; }
-
-constexpr bool inspect_reverse(inspection& c) {
-  return c.keeps_type() && c.has_indices(1) &&
-         c.require(!c.knows({1}) || axis_mask(c.in(1), c.in().shape.rank()) != none,
-                   "it names an axis that ", c.in().shape, " does not have") &&
-         c.yields(c.in().shape);
-}
+constexpr kernel kernel_for(op::transpose /*type*/) { return {inspect_movement, run_transpose}; }
 
 constexpr void run_reverse(execution& e) {
   const shape& input = e.in().shape;
@@ -3955,23 +4332,13 @@ constexpr void run_reverse(execution& e) {
                  [&](int axis, int i) { return has_bit(mask, axis) ? input[axis] - 1 - i : i; });
 }
 
-constexpr kernel kernel_for(op::reverse_v2 /*type*/) { return {inspect_reverse, run_reverse}; }
-
-constexpr bool inspect_tile(inspection& c) {
-  shape tiled = c.in().shape;
-  if (!c.keeps_type() || !c.has_indices(1, tiled.rank())) return false;
-  if (!c.knows({1})) return true;
-  for (int axis = 0; axis < tiled.rank(); ++axis) {
-    tiled = with(tiled, axis, std::int64_t{tiled[axis]} * saturate<int>(c.in(1).at(axis)));
-  }
-  return c.yields(tiled);
-}
+constexpr kernel kernel_for(op::reverse_v2 /*type*/) { return {inspect_movement, run_reverse}; }
 
 constexpr void run_tile(execution& e) {
   gather_by_axis(e, e.out().shape, [&](int axis, int i) { return i % e.in().shape[axis]; });
 }
 
-constexpr kernel kernel_for(op::tile /*type*/) { return {inspect_tile, run_tile}; }
+constexpr kernel kernel_for(op::tile /*type*/) { return {inspect_movement, run_tile}; }
 
 constexpr bool inspect_broadcast_to(inspection& c) {
   if (!c.keeps_type() || !holds_shape(c, 1)) return false;
@@ -3995,21 +4362,6 @@ constexpr kernel kernel_for(op::broadcast_to /*type*/) {
 /// layout, from the spatial tensor's elements to their places in the folded one.
 namespace carina::reference::detail {
 
-constexpr bool inspect_depth_blocks(inspection& c) {
-  if (!c.keeps_type() || !c.has_rank(0, 4, 4)) return false;
-  const shape& input = c.in().shape;
-  const std::int64_t block = c.n.attributes.block_size;
-  const bool to_space = c.n.is<op::depth_to_space>();
-  const auto scaled = [&](int axis, std::int64_t factor, bool up) {
-    return saturate<int>(up ? input[axis] * factor : input[axis] / factor);
-  };
-  const bool divides =
-      to_space ? input[3] % (block * block) == 0 : input[1] % block == 0 && input[2] % block == 0;
-  return c.require(divides, "blocks of ", block, " do not divide ", input) &&
-         c.yields({input[0], scaled(1, block, to_space), scaled(2, block, to_space),
-                   scaled(3, block * block, !to_space)});
-}
-
 constexpr void run_depth_blocks(execution& e) {
   const bool to_space = e.n.is<op::depth_to_space>();
   const shape& spatial = (to_space ? e.out() : e.in()).shape;
@@ -4023,7 +4375,7 @@ constexpr void run_depth_blocks(execution& e) {
 }
 
 constexpr kernel kernel_for(one_of<op::depth_to_space, op::space_to_depth> auto /*type*/) {
-  return {inspect_depth_blocks, run_depth_blocks};
+  return {inspect_movement, run_depth_blocks};
 }
 
 constexpr bool inspect_batch_blocks(inspection& c) {
@@ -4040,9 +4392,9 @@ constexpr bool inspect_batch_blocks(inspection& c) {
     const margins edges{c.in(2), axis - 1};
     const std::int64_t extra = edges.before + edges.after;
     const std::int64_t divided = to_space ? moved[0] : moved[axis] + extra;
-    if (!c.require(block > 0 && edges.within(INT32_MAX) && divided % block == 0, "blocks of ",
-                   block, " with margins of ", edges.before, " and ", edges.after, " do not fit ",
-                   c.in().shape)) {
+    if (!c.require(block > 0 && std::min(edges.before, edges.after) >= 0 && divided % block == 0,
+                   "blocks of ", block, " with margins of ", edges.before, " and ", edges.after,
+                   " do not fit ", c.in().shape)) {
       return false;
     }
     moved = with(moved, 0, to_space ? divided / block : moved[0] * block);
@@ -4175,11 +4527,6 @@ constexpr kernel kernel_for(op::cast /*type*/) { return {inspect_cast, run_cast}
 /// The scaling of the convolutions, FULLY_CONNECTED and BATCH_MATMUL, whose weights are operand 1.
 namespace carina::reference {
 
-/// Which operand holds the activations.
-constexpr int data_operand(const node& n) { return n.is<op::transpose_conv>() ? 2 : 0; }
-/// Which operand holds the bias, if there is one.
-constexpr int bias_operand(const node& n) { return n.is<op::transpose_conv>() ? 3 : 2; }
-
 /// input * weight / output, with the product first rounded to `float`.
 constexpr quantised_multiplier per_tensor_multiplier(float input, float weight, float output) {
   return quantise_multiplier(double{math::multiply(input, weight)} / output);
@@ -4187,6 +4534,7 @@ constexpr quantised_multiplier per_tensor_multiplier(float input, float weight, 
 
 /// The factor from the sums of one output channel to the output.
 constexpr quantised_multiplier channel_multiplier(const graph& g, const node& n, int channel) {
+  if (n.attributes.stated) return n.factor(channel);
   const tensor& input = g.input_of(n, data_operand(n));
   const quantisation& weights = g.input_of(n, 1).quantisation;
   const float output = g.output_of(n).scale();
@@ -4205,6 +4553,19 @@ constexpr bool has_wide_sums(const graph& g, const node& n) {
   return (n.has_input(bias) ? g.input_of(n, bias).type : n.attributes.bias_type) !=
          element_type::int32;
 }
+
+/// Takes a layer's sums to its output's scale.
+struct sum_rounding {
+  bool wide;
+  bool once;
+
+  constexpr sum_rounding(const graph& g, const node& n)
+      : wide{has_wide_sums(g, n)}, once{n.attributes.rounds_once} {}
+
+  constexpr std::int32_t operator()(std::int64_t sum, quantised_multiplier factor) const {
+    return wide ? rescale_wide(sum, factor) : rescale_either(sum, factor, once);
+  }
+};
 
 }  // namespace carina::reference
 
@@ -4292,7 +4653,7 @@ class layer_output {
   constexpr layer_output(execution& e, int channels)
       : to_{e.outputs[0].data()},
         type_{e.out().type},
-        wide_{has_wide_sums(e.g, e.n)},
+        rounded_{e.g, e.n},
         bounds_{bounds_of(e.n)},
         finish_{e.n, e.out()},
         channels_(channels) {
@@ -4316,7 +4677,7 @@ class layer_output {
     const channel& own = channels_[c];
     const auto biased = static_cast<std::int64_t>(static_cast<std::uint64_t>(sum) + own.bias);
     store_element(to_, type_, written_++,
-                  finish_(wide_ ? rescale_wide(biased, own.factor) : rescale(biased, own.factor)));
+                  type_ == int64 ? biased : finish_(rounded_(biased, own.factor)));
   }
 
  private:
@@ -4328,15 +4689,22 @@ class layer_output {
 
   char* to_;
   element_type type_;
-  bool wide_;
+  sum_rounding rounded_;
   real_range bounds_;
   output_stage finish_;
   vector<channel> channels_;
   std::int64_t written_ = 0;
 };
 
-/// Checks the types of a layer whose weights have their output channels along `axis`.
-constexpr bool inspect_weights(inspection& c, int axis) {
+/// Stated arithmetic may also keep its sums as they are.
+constexpr bool has_scaled_output(const site& s) {
+  return is_scaled(s.out()) ||
+         (s.n.attributes.stated && (s.out().type == int32 || s.out().type == int64));
+}
+
+/// Checks the types of a layer that `has_filter`.
+constexpr bool inspect_weights(inspection& c) {
+  const int axis = filter_output_axis(c.n);
   const tensor& input = c.in(data_operand(c.n));
   const tensor& weights = c.in(1);
   const int bias = bias_operand(c.n);
@@ -4344,7 +4712,7 @@ constexpr bool inspect_weights(inspection& c, int axis) {
   const element_type bias_type = biased ? c.in(bias).type : int32;
   const bool real =
       is_real(input) && is_real(weights) && is_real(c.out()) && (!biased || bias_type == float32);
-  const bool scaled = is_scaled(input) && is_scaled(c.out()) && is_quantised(weights) &&
+  const bool scaled = is_scaled(input) && has_scaled_output(c) && is_quantised(weights) &&
                       is_8_bit(weights) &&
                       (bias_type == int32 || (bias_type == int64 && input.type == int16));
   return c.supports_types(real || scaled) &&
@@ -4387,6 +4755,13 @@ constexpr window_axis slide(padding mode, int size, int taps, int stride, int di
   return {static_cast<int>(outputs), saturate<int>(excess / 2), saturate<int>(excess - excess / 2)};
 }
 
+/// The same with stated amounts of padding. In a transposed convolution they may be negative.
+constexpr window_axis slide(window_axis padded, int size, int taps, int stride, int dilation) {
+  const int whole = saturate<int>(std::int64_t{size} + padded.before + padded.after);
+  padded.outputs = slide(padding::valid, whole, taps, stride, dilation).outputs;
+  return padded;
+}
+
 struct window_geometry {
   size_2d taps;
   window_axis rows;
@@ -4403,8 +4778,20 @@ constexpr window_geometry window_of(const graph& g, const node& n) {
   const shape& image = n.is<op::transpose_conv>() ? g.output_of(n).shape : g.input_of(n).shape;
   const size_2d taps =
       pool ? options.window : size_2d{g.input_of(n, 1).shape[1], g.input_of(n, 1).shape[2]};
+  if (options.stated) {
+    return {taps,
+            slide({0, options.pad_before.h, options.pad_after.h}, image[1], taps.h,
+                  options.stride.h, options.dilation.h),
+            slide({0, options.pad_before.w, options.pad_after.w}, image[2], taps.w,
+                  options.stride.w, options.dilation.w)};
+  }
   return {taps, slide(options.padding, image[1], taps.h, options.stride.h, options.dilation.h),
           slide(options.padding, image[2], taps.w, options.stride.w, options.dilation.w)};
+}
+
+/// TOSA averages distances from the zero point. All other pools work on stored values.
+constexpr bool averages_distances(const node& n) {
+  return n.is<op::average_pool_2d>() && n.attributes.stated;
 }
 
 }  // namespace carina::reference
@@ -4470,11 +4857,6 @@ constexpr void for_each_window(const site& s, auto visit) {
   }
 }
 
-constexpr bool yields_windows(inspection& c, int channels) {
-  const window_geometry window = window_of(c.g, c.n);
-  return c.yields({c.in().shape[0], window.rows.outputs, window.columns.outputs, channels});
-}
-
 }  // namespace carina::reference::detail
 
 // carina/reference/kernels/convolution.hpp
@@ -4508,12 +4890,7 @@ struct convolution {
 };
 
 constexpr bool inspect_convolution(inspection& c) {
-  if (!c.has_rank(0, 4, 4) || !c.has_rank(1, 4, 4) || !inspect_weights(c, 0)) return false;
-  const shape& filter = c.in(1).shape;
-  const int depth = c.in().shape[3];
-  return c.require(depth > 0 && depth % filter[3] == 0 && filter[0] % (depth / filter[3]) == 0,
-                   "filters of ", filter, " do not fit an input of ", depth, " channels") &&
-         yields_windows(c, filter[0]);
+  return inspect_weights(c) && c.yields_inferred();
 }
 
 constexpr kernel kernel_for(op::conv_2d /*type*/) {
@@ -4547,17 +4924,8 @@ struct depthwise_convolution {
   }
 };
 
-constexpr bool inspect_depthwise(inspection& c) {
-  if (!c.has_rank(0, 4, 4) || !c.has_rank(1, 4, 4) || !inspect_weights(c, 3)) return false;
-  const shape& filter = c.in(1).shape;
-  const int depth = c.in().shape[3];
-  return c.require(filter[0] == 1 && depth > 0 && filter[3] % depth == 0, "filters of ", filter,
-                   " do not fit an input of ", depth, " channels") &&
-         yields_windows(c, filter[3]);
-}
-
 constexpr kernel kernel_for(op::depthwise_conv_2d /*type*/) {
-  return {inspect_depthwise, run_layer<depthwise_convolution>};
+  return {inspect_convolution, run_layer<depthwise_convolution>};
 }
 
 template <class Value>
@@ -4579,8 +4947,7 @@ struct transposed_convolution {
 };
 
 constexpr bool inspect_transposed(inspection& c) {
-  if (!c.has_indices(0, 4) || !c.has_rank(1, 4, 4) || !c.has_rank(2, 4, 4) ||
-      !inspect_weights(c, 0)) {
+  if (!c.has_indices(0, 4) || !c.has_rank(1, 4, 4) || !c.has_rank(2, 4, 4) || !inspect_weights(c)) {
     return false;
   }
   const shape& filter = c.in(1).shape;
@@ -4605,10 +4972,6 @@ constexpr kernel kernel_for(op::transpose_conv /*type*/) {
 /// Joining tensors along an axis, and parting them.
 namespace carina::reference::detail {
 
-constexpr bool has_axis(inspection& c, std::int64_t axis, int rank) {
-  return c.require(resolve_axis(axis, rank) != none, "there is no axis ", axis, " among ", rank);
-}
-
 /// Visits the places in `whole` of parts that lie one after another along `axis`.
 class part_cursor {
  public:
@@ -4630,25 +4993,11 @@ class part_cursor {
 };
 
 constexpr bool inspect_join(inspection& c) {
-  const shape& first = c.in().shape;
-  const bool stacked = c.n.is<op::pack>();
-  const int rank = first.rank() + (stacked ? 1 : 0);
-  if (!c.supports(rank <= shape::max_rank, "so many axes") ||
-      !has_axis(c, c.n.attributes.axis, rank) ||
-      !c.supports(c.n.attributes.activation == activation::identity, "a fused activation")) {
-    return false;
-  }
-  const int axis = resolve_axis(c.n.attributes.axis, rank);
-  std::int64_t length = 0;
   for (int operand = 0; operand < c.n.inputs.count(); ++operand) {
-    const int size = c.in(operand).shape[axis];
-    if (!c.keeps_type(operand) ||
-        !c.has_shape(operand, stacked ? first : with(first, axis, size))) {
-      return false;
-    }
-    length += size;
+    if (!c.keeps_type(operand)) return false;
   }
-  return c.yields(stacked ? inserted(first, axis, c.n.inputs.count()) : with(first, axis, length));
+  return c.supports(c.n.attributes.activation == activation::identity, "a fused activation") &&
+         c.yields_inferred();
 }
 
 constexpr void run_join(execution& e) {
@@ -4657,7 +5006,7 @@ constexpr void run_join(execution& e) {
   for (int operand = 0; operand < e.n.inputs.count(); ++operand) {
     const tensor& part = e.in(operand);
     const layout places = cursor.next(part.shape);
-    if (e.n.is<op::pack>() || !is_scaled(part) || !is_scaled(whole) ||
+    if (e.n.is<op::pack>() || e.n.attributes.stated || !is_scaled(part) || !is_scaled(whole) ||
         (part.scale() == whole.scale() && part.zero_point() == whole.zero_point())) {
       places.scatter(part, e.outputs[0]);
       continue;
@@ -4677,66 +5026,16 @@ constexpr kernel kernel_for(one_of<op::concatenation, op::pack> auto /*type*/) {
   return {inspect_join, run_join};
 }
 
-constexpr int parted_operand(const node& n) { return n.is<op::split>() ? 1 : 0; }
-
-constexpr std::int64_t parting_axis(const site& s) {
-  if (s.n.is<op::unpack>()) return s.n.attributes.axis;
-  return s.in(s.n.is<op::split>() ? 0 : 2).at(0);
-}
-
-/// The sizes along the axis of the parts of SPLIT or SPLIT_V, where one size of -1 takes the rest.
-constexpr vector<int> part_sizes(const site& s, int length) {
-  vector<int> sizes(s.n.outputs.size(), length / s.n.outputs.count());
-  if (s.n.is<op::split>()) return sizes;
-  std::int64_t rest = length;
-  for (int i = 0; i < sizes.count(); ++i) rest -= sizes[i] = saturate<int>(s.in(1).at(i));
-  int* const open = std::find(sizes.begin(), sizes.end(), -1);
-  if (open != sizes.end()) *open = saturate<int>(rest - 1);
-  return sizes;
-}
-
-constexpr bool inspect_split(inspection& c) {
-  const bool equal = c.n.is<op::split>();
-  const shape& whole = c.in(parted_operand(c.n)).shape;
-  if (!c.keeps_type(parted_operand(c.n)) || !c.has_indices(equal ? 0 : 2, 1) ||
-      !(equal || c.has_indices(1, c.n.outputs.size()))) {
-    return false;
-  }
-  if (!(equal ? c.knows({0}) : c.knows({1, 2}))) return true;
-  if (!has_axis(c, parting_axis(c), whole.rank())) return false;
-  const int axis = resolve_axis(parting_axis(c), whole.rank());
-  std::int64_t total = 0;
-  for (const int size : part_sizes(c, whole[axis])) {
-    total += size;
-    c.yields(with(whole, axis, size));
-  }
-  return c.require(total == whole[axis], "its parts add up to ", total, ", not ", whole[axis]);
-}
-
-constexpr bool inspect_unpack(inspection& c) {
-  const shape& whole = c.in().shape;
-  if (!c.keeps_type() || !has_axis(c, parting_axis(c), whole.rank())) return false;
-  const int axis = resolve_axis(parting_axis(c), whole.rank());
-  shape part;
-  for (int i = 0; i < whole.rank(); ++i) {
-    if (i != axis) part.push_back(whole[i]);
-  }
-  c.shapes.resize(c.n.outputs.size(), part);
-  return c.require(whole[axis] == c.n.outputs.size(), "it has ", c.n.outputs.size(),
-                   " outputs for an axis of ", whole[axis]);
-}
-
 constexpr void run_parting(execution& e) {
-  const tensor& whole = e.in(parted_operand(e.n));
-  part_cursor cursor{whole.shape, parting_axis(e)};
+  const tensor& whole = e.in(data_operand(e.n));
+  part_cursor cursor{whole.shape, parted_axis(e.g, e.n)};
   for (int i = 0; i < e.outputs.count(); ++i)
     cursor.next(e.out(i).shape).gather(whole, e.outputs[i]);
 }
 
-constexpr kernel kernel_for(one_of<op::split, op::split_v> auto /*type*/) {
-  return {inspect_split, run_parting};
+constexpr kernel kernel_for(one_of<op::split, op::split_v, op::unpack> auto /*type*/) {
+  return {inspect_movement, run_parting};
 }
-constexpr kernel kernel_for(op::unpack /*type*/) { return {inspect_unpack, run_parting}; }
 
 }  // namespace carina::reference::detail
 
@@ -4773,19 +5072,8 @@ constexpr int batch_axes(const site& s) {
 
 constexpr bool inspect_gather(inspection& c) {
   const shape& values = c.in(0).shape;
-  const shape& indices = c.in(1).shape;
-  if (!c.keeps_type() || !c.has_indices(1) || !has_axis(c, c.n.attributes.axis, values.rank())) {
-    return false;
-  }
-  const int axis = resolve_axis(c.n.attributes.axis, values.rank());
-  const int batch = batch_axes(c);
-  shape gathered;
-  return c.require(batch >= 0 && batch <= std::min(axis, indices.rank()) &&
-                       std::equal(values.begin(), values.begin() + batch, indices.begin()),
-                   values, " and ", indices, " do not share ", batch, " batch axes") &&
-         indexes(c, c.in(1), values, axis, 1) && append_axes(c, gathered, values, 0, axis) &&
-         append_axes(c, gathered, indices, batch, indices.rank()) &&
-         append_axes(c, gathered, values, axis + 1, values.rank()) && c.yields(gathered);
+  return c.has_indices(1) && inspect_movement(c) &&
+         indexes(c, c.in(1), values, resolve_axis(c.n.attributes.axis, values.rank()), 1);
 }
 
 constexpr void run_gather(execution& e) {
@@ -5286,7 +5574,7 @@ struct dense_layer {
 };
 
 constexpr bool inspect_dense(inspection& c) {
-  if (!c.has_rank(1, 2, 2) || !inspect_weights(c, 0)) return false;
+  if (!c.has_rank(1, 2, 2) || !inspect_weights(c)) return false;
   const shape& input = c.in().shape;
   const shape& filter = c.in(1).shape;
   if (!c.require(input.elements() % filter[1] == 0, "weights of ", filter,
@@ -5345,20 +5633,10 @@ struct batch_product {
 
 constexpr bool inspect_batch_product(inspection& c) {
   const bool real = is_real(c.in(0)) && is_real(c.in(1)) && is_real(c.out());
-  const bool scaled = is_scaled(c.in(0)) && is_scaled(c.in(1)) && is_scaled(c.out());
-  if (!c.has_rank(0, 2, shape::max_rank) || !c.has_rank(1, 2, shape::max_rank) ||
-      !c.supports_types(real || scaled)) {
-    return false;
-  }
-  const matmul_operand a{c.in(0).shape, c.n.attributes.adjoint_lhs};
-  const matmul_operand b{c.in(1).shape, !c.n.attributes.adjoint_rhs};
-  std::optional<shape> product = broadcast(a.batches, b.batches);
-  if (!product || a.depth != b.depth || a.depth == 0) {
-    return c.require(false, c.in(0).shape, " and ", c.in(1).shape, " cannot be multiplied");
-  }
-  product->push_back(a.rows);
-  product->push_back(b.rows);
-  return c.yields(*product);
+  const bool scaled = is_scaled(c.in(0)) && is_scaled(c.in(1)) && has_scaled_output(c);
+  return c.supports_types(real || scaled) && c.yields_inferred() &&
+         c.require(matmul_operand{c.in(0).shape, c.n.attributes.adjoint_lhs}.depth > 0,
+                   "its rows are empty");
 }
 
 constexpr kernel kernel_for(op::batch_matmul /*type*/) {
@@ -5456,6 +5734,22 @@ constexpr vector<std::int32_t> softmax_exponentials(float input_scale, float bet
   return table;
 }
 
+constexpr vector<std::int32_t> softmax_exponentials(const graph& g, const node& n) {
+  if (!n.attributes.stated) return softmax_exponentials(g.input_of(n).scale(), n.attributes.beta);
+  vector<std::int32_t> table;
+  for (const quantised_multiplier exponential : n.factors) table.push_back(exponential.value);
+  return table;
+}
+
+/// The halved inverse reaches exactly 1/2, which TFLite doubles to just under 1. That takes one off
+/// a large exponential, and so matters only to one that the last shift finds on a tie.
+constexpr bool saturation_shows(const vector<std::int32_t>& exponentials) {
+  for (const std::int32_t power : exponentials) {
+    if (power > 1 << 30 && power % (1 << 14) == 0) return true;
+  }
+  return false;
+}
+
 /// Scales an int16 difference so that -65535 stands for -10.
 constexpr quantised_multiplier softmax_int16_multiplier(float input_scale, float beta) {
   return quantise_multiplier(math::multiply(input_scale, beta) / (10.0 / 65535));
@@ -5532,8 +5826,7 @@ struct softmax_row {
 };
 
 constexpr void run_softmax_8_bit(execution& e) {
-  const vector<std::int32_t> exponentials =
-      softmax_exponentials(e.in().scale(), e.n.attributes.beta);
+  const vector<std::int32_t> exponentials = softmax_exponentials(e.g, e.n);
   const value_range range = range_of(e.out().type);
   const int spare_bits = 31 - 8 * size_of(e.out().type);
   for_each_row(e, [&](std::int64_t first, std::int64_t end) {
@@ -5651,61 +5944,6 @@ constexpr kernel kernel_for(op::l2_normalization /*type*/) {
 
 }  // namespace carina::reference::detail
 
-// carina/reference/kernels/pooling.hpp
-
-/// Pools work on stored values: a difference between the two scales is ignored.
-namespace carina::reference::detail {
-
-constexpr float pool_reals(const tensor& image, const vector<tap>& taps, int channel,
-                           bool average) {
-  float value = average ? 0 : std::numeric_limits<float>::lowest();
-  for (const tap& t : taps) {
-    const float x = real_at(image, t.pixel * image.shape[3] + channel);
-    value = average ? value + x : std::max(value, x);
-  }
-  return average ? value / static_cast<float>(taps.size()) : value;
-}
-
-constexpr std::int64_t pool_integers(const tensor& image, const vector<tap>& taps, int channel,
-                                     bool average) {
-  std::int64_t value = average ? 0 : INT64_MIN;
-  for (const tap& t : taps) {
-    const std::int64_t x = image.at(t.pixel * image.shape[3] + channel);
-    value = average ? value + x : std::max(value, x);
-  }
-  return average ? rounding_divide(value, taps.size()) : value;
-}
-
-constexpr void run_pool(execution& e) {
-  const tensor& image = e.in();
-  const bool average = e.n.is<op::average_pool_2d>();
-  const real_range bounds = bounds_of(e.n);
-  const value_range range = activation_range(bounds, e.out());
-  std::int64_t written = 0;
-  for_each_window(e, [&](const vector<tap>& taps) {
-    for (int channel = 0; channel < image.shape[3]; ++channel, ++written) {
-      if (is_real(image)) {
-        e.put_real(written, bounds.clamp(pool_reals(image, taps, channel, average)));
-      } else {
-        e.put(written, range.clamp(pool_integers(image, taps, channel, average)));
-      }
-    }
-  });
-}
-
-constexpr bool inspect_pool(inspection& c) {
-  return c.has_rank(0, 4, 4) && c.keeps_type() &&
-         c.supports(c.n.attributes.dilation == size_2d{}, "dilation") &&
-         c.supports_types(is_real(c.in()) || is_8_bit(c.in()) || c.in().type == int16) &&
-         yields_windows(c, c.in().shape[3]);
-}
-
-constexpr kernel kernel_for(one_of<op::average_pool_2d, op::max_pool_2d> auto /*type*/) {
-  return {inspect_pool, run_pool};
-}
-
-}  // namespace carina::reference::detail
-
 // carina/reference/kernels/reduction.hpp
 
 namespace carina::reference::detail {
@@ -5763,7 +6001,8 @@ constexpr void run_reduction(execution& e) {
   } else if (is_quantised(input) && e.n.is<op::mean, op::sum>()) {
     const quantised_multiplier factor = mean_multiplier(e.g, e.n, divisor);
     e.generate([&](std::int64_t i) {
-      return finish(rescale(totals[i] - count * input.zero_point(), factor));
+      return finish(rescale_either(totals[i] - count * input.zero_point(), factor,
+                                   e.n.attributes.rounds_once));
     });
   } else {
     e.generate([&](std::int64_t i) { return totals[i] / divisor; });
@@ -5781,8 +6020,7 @@ constexpr bool inspect_reduction(inspection& c) {
          c.supports(input.shape.elements() > 0, "an empty input") && yields_reduced(c);
 }
 
-constexpr kernel kernel_for(one_of<op::mean, op::sum, op::reduce_prod, op::reduce_max,
-                                   op::reduce_min, op::reduce_any, op::reduce_all> auto /*type*/) {
+constexpr kernel kernel_for(in_family<family::reduction> auto /*type*/) {
   return {inspect_reduction, run_reduction};
 }
 
@@ -5818,26 +6056,273 @@ constexpr kernel kernel_for(one_of<op::arg_max, op::arg_min> auto /*type*/) {
 
 }  // namespace carina::reference::detail
 
+// carina/reference/parameters/plain.hpp
+
+/// What the kernels and the lowerings of TOSA's arithmetic have in common.
+namespace carina::reference {
+
+/// An `op::table` is so many straight lines, each over 2^7 inputs.
+inline constexpr int table_segments = 512;
+inline constexpr int table_fraction_bits = 7;
+
+/// value / 2^bits with ties upwards, for `bits` from 0 to 63.
+constexpr std::int64_t nearest_quotient(std::int64_t value, int bits) {
+  return bits == 0 ? value : ((value >> (bits - 1)) + 1) >> 1;
+}
+
+/// A second rounding makes a difference only to factors under a half.
+constexpr bool rescales_once(const node& n, int channel = 0) {
+  return n.attributes.rounds_once || n.factor(channel).shift >= 0;
+}
+
+/// What an `op::rescale` makes of a distance from its input's zero point.
+constexpr std::int64_t rescaled_by(const node& n, int channel, std::int64_t distance) {
+  const quantised_multiplier factor = n.factor(channel);
+  return rescales_once(n, channel) ? rescale_once(distance, factor) : rescale(distance, factor);
+}
+
+}  // namespace carina::reference
+
+// carina/reference/kernels/plain.hpp
+
+/// TOSA's arithmetic on stored integers. A kernel fails where TOSA defines no result.
+namespace carina::reference::detail {
+
+constexpr bool is_signed_integer(const tensor& t) {
+  return t.type == int8 || t.type == int16 || t.type == int32;
+}
+
+/// Fails, and gives 0, for a value that does not fit.
+constexpr std::int64_t within_bits(execution& e, int bits, std::int64_t value) {
+  if (value >> (bits - 1) == value >> 63) return value;
+  if (e.outcome) e.outcome = fail("the value ", value, " overflows ", bits, " bits");
+  return 0;
+}
+
+constexpr bool inspect_rescale(inspection& c) {
+  const auto rescalable = [](const tensor& t, std::int32_t zero_point) {
+    return (is_signed_integer(t) || t.type == uint8 || t.type == uint16) &&
+           (t.type == int32 ? zero_point == 0 : range_of(t.type).contains(zero_point));
+  };
+  const attributes& options = c.n.attributes;
+  const int count = c.n.factors.count();
+  // Sums of 48 bits leave room for only a short multiplier.
+  const bool wide = c.in().type == int64 && options.input_zero_point == 0 && options.rounds_once;
+  for (const quantised_multiplier factor : c.n.factors) {
+    if (factor.value < 0 || (wide && factor.value > INT16_MAX) || factor.shift < -31 ||
+        factor.shift > 31)
+      return c.require(false, "it multiplies by ", factor.value, " and shifts by ",
+                       31 - factor.shift);
+  }
+  return c.supports_types((wide || rescalable(c.in(), options.input_zero_point)) &&
+                          rescalable(c.out(), options.output_zero_point)) &&
+         c.require(count == 1 || count == c.in().shape.from_back(0), "it has ", count,
+                   " factors for an input of ", c.in().shape) &&
+         c.yields(c.in().shape);
+}
+
+constexpr void run_rescale(execution& e) {
+  const tensor& input = e.in();
+  const attributes& options = e.n.attributes;
+  const value_range range = output_range(e.n, e.out());
+  e.generate([&](std::int64_t i) {
+    const std::int64_t scaled =
+        rescaled_by(e.n, static_cast<int>(i % e.n.factors.size()),
+                    within_bits(e, 48, input.at(i)) - options.input_zero_point);
+    return range.clamp(within_bits(e, 32, scaled + options.output_zero_point));
+  });
+}
+
+constexpr kernel kernel_for(op::rescale /*type*/) { return {inspect_rescale, run_rescale}; }
+
+constexpr bool inspect_table(inspection& c) {
+  return c.supports_types(c.in().type == int16 && c.in(1).type == int16 && c.out().type == int32) &&
+         c.has_size(1, table_segments + 1) && c.yields(c.in().shape);
+}
+
+constexpr void run_table(execution& e) {
+  const tensor& points = e.in(1);
+  e.generate([&](std::int64_t i) {
+    const std::int64_t distance = e.in().at(i) - INT16_MIN;
+    const std::int64_t start = points.at(distance >> table_fraction_bits);
+    const std::int64_t end = points.at((distance >> table_fraction_bits) + 1);
+    const std::int64_t slope = within_bits(e, 16, end - start);
+    return (start << table_fraction_bits) + slope * (distance % (1 << table_fraction_bits));
+  });
+}
+
+constexpr kernel kernel_for(op::table /*type*/) { return {inspect_table, run_table}; }
+
+constexpr std::int64_t shifted_integer(execution& e, std::int64_t value, std::int64_t distance) {
+  const int width = 8 * size_of(e.out().type);
+  if (distance < 0 || distance >= width) {
+    if (e.outcome) e.outcome = fail("it shifts ", width, " bits by ", distance);
+    return 0;
+  }
+  const auto bits = static_cast<int>(distance);
+  if (e.n.is<op::logical_left_shift>()) return value << bits;
+  if (e.n.is<op::logical_right_shift>()) return (value & ((std::int64_t{1} << width) - 1)) >> bits;
+  return e.n.attributes.rounds_shift ? nearest_quotient(value, bits) : value >> bits;
+}
+
+/// Bits beyond the output's width are dropped when the result is stored.
+constexpr std::int64_t plain_arithmetic(execution& e, std::int64_t a, std::int64_t b) {
+  const int shift = e.n.attributes.shift;
+  switch (e.n.kind) {
+    case kind_of<op::plain_add>: return within_bits(e, 32, a + b);
+    case kind_of<op::plain_sub>: return within_bits(e, 32, a - b);
+    case kind_of<op::plain_mul>:
+      return shift == 0 ? a * b : within_bits(e, 32, nearest_quotient(a * b, shift));
+    case kind_of<op::bitwise_and>: return a & b;
+    case kind_of<op::bitwise_or>: return a | b;
+    case kind_of<op::bitwise_xor>: return a ^ b;
+    default: return shifted_integer(e, a, b);
+  }
+}
+
+constexpr bool inspect_plain_arithmetic(inspection& c) {
+  const element_type type = c.in().type;
+  const bool multiplies = c.n.is<op::plain_mul>();
+  const int shift = multiplies ? c.n.attributes.shift : 0;
+  return c.supports_types(is_signed_integer(c.in()) && c.in(1).type == type &&
+                          c.out().type == (multiplies ? int32 : type) &&
+                          (type == int32 || !c.n.is<op::plain_add, op::plain_sub>())) &&
+         c.require(shift >= 0 && shift <= (type == int32 ? 63 : 0), "it shifts a product of ",
+                   name_of(type), " values by ", shift) &&
+         yields_broadcast(c);
+}
+
+constexpr void run_plain_arithmetic(execution& e) {
+  const broadcast_tensor lhs{e.in(0), e.out().shape};
+  const broadcast_tensor rhs{e.in(1), e.out().shape};
+  e.generate([&](std::int64_t i) { return plain_arithmetic(e, lhs.at(i), rhs.at(i)); });
+}
+
+constexpr kernel kernel_for(
+    one_of<op::plain_add, op::plain_sub, op::plain_mul, op::arithmetic_right_shift,
+           op::logical_left_shift, op::logical_right_shift, op::bitwise_and, op::bitwise_or,
+           op::bitwise_xor> auto /*type*/) {
+  return {inspect_plain_arithmetic, run_plain_arithmetic};
+}
+
+constexpr kernel kernel_for(op::clz /*type*/) {
+  return {[](inspection& c) {
+            return c.supports_types(c.in().type == int32) && c.keeps_type() &&
+                   c.yields(c.in().shape);
+          },
+          [](execution& e) {
+            e.generate([&](std::int64_t i) {
+              return std::countl_zero(static_cast<std::uint32_t>(e.in().at(i)));
+            });
+          }};
+}
+
+constexpr void run_plain_sum(execution& e) {
+  const vector<std::int64_t> totals = fold<std::int64_t>(
+      e, [&](std::int64_t i) { return e.in().at(i); },
+      [&](std::int64_t a, std::int64_t b) { return within_bits(e, 32, a + b); });
+  e.generate([&](std::int64_t i) { return totals[i]; });
+}
+
+constexpr kernel kernel_for(op::plain_sum /*type*/) {
+  return {
+      [](inspection& c) { return c.supports_types(c.in().type == int32) && inspect_reduction(c); },
+      run_plain_sum};
+}
+
+}  // namespace carina::reference::detail
+
+// carina/reference/kernels/pooling.hpp
+
+/// Pools work on stored values: a difference between the two scales is ignored.
+namespace carina::reference::detail {
+
+constexpr float pool_reals(const tensor& image, const vector<tap>& taps, int channel,
+                           bool average) {
+  float value = average ? 0 : std::numeric_limits<float>::lowest();
+  for (const tap& t : taps) {
+    const float x = real_at(image, t.pixel * image.shape[3] + channel);
+    value = average ? value + x : std::max(value, x);
+  }
+  return average ? value / static_cast<float>(taps.size()) : value;
+}
+
+constexpr std::int64_t pool_integers(const tensor& image, const vector<tap>& taps, int channel,
+                                     bool average, std::int32_t zero_point) {
+  std::int64_t value = average ? 0 : INT64_MIN;
+  for (const tap& t : taps) {
+    const std::int64_t x = image.at(t.pixel * image.shape[3] + channel) - zero_point;
+    value = average ? value + x : std::max(value, x);
+  }
+  return average ? rounding_divide(value, taps.size()) : value;
+}
+
+constexpr void run_pool(execution& e) {
+  const tensor& image = e.in();
+  const bool average = e.n.is<op::average_pool_2d>();
+  const real_range bounds = bounds_of(e.n);
+  const value_range range = output_range(e.n, e.out());
+  const bool centred = averages_distances(e.n);
+  const std::int32_t from = centred ? image.zero_point() : 0;
+  const std::int32_t to = centred ? e.out().zero_point() : 0;
+  std::int64_t written = 0;
+  for_each_window(e, [&](const vector<tap>& taps) {
+    for (int channel = 0; channel < image.shape[3]; ++channel, ++written) {
+      if (is_real(image)) {
+        e.put_real(written, bounds.clamp(pool_reals(image, taps, channel, average)));
+      } else {
+        e.put(written, range.clamp(pool_integers(image, taps, channel, average, from) + to));
+      }
+    }
+  });
+}
+
+constexpr bool inspect_pool(inspection& c) {
+  return c.keeps_type() && c.supports(c.n.attributes.dilation == size_2d{}, "dilation") &&
+         c.supports_types(is_real(c.in()) || is_8_bit(c.in()) || c.in().type == int16) &&
+         c.yields_inferred();
+}
+
+constexpr kernel kernel_for(one_of<op::average_pool_2d, op::max_pool_2d> auto /*type*/) {
+  return {inspect_pool, run_pool};
+}
+
+}  // namespace carina::reference::detail
+
 // carina/reference/parameters/resize.hpp
 
 namespace carina::reference {
 
+/// The two inputs around an output, and how far it lies from the first.
+template <class Weight>
+struct neighbours {
+  int lower = 0;
+  int upper = 0;
+  Weight fraction{};  ///< Can be negative at the edge, where the two are the same input.
+};
+
+/// As TOSA places an output, in units of `steps.per_input`.
+constexpr neighbours<int> stated_neighbours(resize_steps steps, int inputs, int output) {
+  // Positions start at most one pixel before the first.
+  const std::int64_t position =
+      std::int64_t{output} * steps.per_output + steps.first + steps.per_input;
+  const auto bounded = [&](std::int64_t index) {
+    return static_cast<int>(std::clamp<std::int64_t>(index, 0, inputs - 1));
+  };
+  const std::int64_t upper = position / steps.per_input;
+  return {bounded(upper - 1), bounded(upper), static_cast<int>(position % steps.per_input)};
+}
+
 /// Where the outputs of a resize fall along one axis of its input.
 class resize_axis {
  public:
-  /// The two inputs around an output, and how far it lies from the first.
-  template <class Weight>
-  struct neighbours {
-    int lower = 0;
-    int upper = 0;
-    Weight fraction{};  ///< Can be negative at the edge, where the two are the same input.
-  };
-
   /// The whole distance between neighbours in `fixed_point`.
   static constexpr int unit = 1 << 10;
 
-  constexpr resize_axis(const attributes& options, int inputs, int outputs)
+  constexpr resize_axis(const attributes& options, int axis, int inputs, int outputs)
       : last_{inputs - 1},
+        stated_{options.stated},
+        steps_{axis == 1 ? options.resize_rows : options.resize_columns},
         corners_{options.align_corners},
         centres_{options.half_pixel_centers},
         from_{corners_ && outputs > 1 ? inputs - 1 : inputs},
@@ -5845,6 +6330,10 @@ class resize_axis {
 
   /// For RESIZE_NEAREST_NEIGHBOR.
   constexpr int nearest(int output) const {
+    if (stated_) {
+      const neighbours<int> between = stated_neighbours(steps_, last_ + 1, output);
+      return 2 * between.fraction >= steps_.per_input ? between.upper : between.lower;
+    }
     const float position = centre_of(output);
     return bounded(math::to_integer(corners_ ? math::round(position) : math::floor(position)));
   }
@@ -5876,6 +6365,8 @@ class resize_axis {
   }
 
   int last_;
+  bool stated_;
+  resize_steps steps_;
   bool corners_;
   bool centres_;
   int from_;
@@ -5889,7 +6380,7 @@ class resize_axis {
 namespace carina::reference::detail {
 
 constexpr resize_axis resize_axis_of(const site& s, int axis) {
-  return {s.n.attributes, s.in().shape[axis], s.out().shape[axis]};
+  return {s.n.attributes, axis, s.in().shape[axis], s.out().shape[axis]};
 }
 
 constexpr bool inspect_resize(inspection& c) {
@@ -5924,8 +6415,7 @@ constexpr kernel kernel_for(op::resize_nearest_neighbor /*type*/) {
 
 /// The four neighbours, each weighted by its nearness out of `unit` along both axes.
 template <class Weight>
-constexpr auto blend(resize_axis::neighbours<Weight> y, resize_axis::neighbours<Weight> x,
-                     Weight unit, auto value_at) {
+constexpr auto blend(neighbours<Weight> y, neighbours<Weight> x, Weight unit, auto value_at) {
   return value_at(y.lower, x.lower) * (unit - y.fraction) * (unit - x.fraction) +
          value_at(y.upper, x.lower) * y.fraction * (unit - x.fraction) +
          value_at(y.lower, x.upper) * (unit - y.fraction) * x.fraction +
@@ -5979,6 +6469,45 @@ constexpr void run_bilinear(execution& e) {
 }
 
 constexpr kernel kernel_for(op::resize_bilinear /*type*/) { return {inspect_resize, run_bilinear}; }
+
+constexpr void run_interpolation(execution& e) {
+  const tensor& image = e.in();
+  const shape& size = e.out().shape;
+  const attributes& a = e.n.attributes;
+  const output_stage finish{e.n, e.out()};
+  for (std::int64_t pixel = 0, written = 0; pixel < size.elements(0, 3); ++pixel) {
+    const std::int64_t line = pixel / size[2];
+    const auto y =
+        stated_neighbours(a.resize_rows, image.shape[1], static_cast<int>(line % size[1]));
+    const auto x =
+        stated_neighbours(a.resize_columns, image.shape[2], static_cast<int>(pixel % size[2]));
+    for (int channel = 0; channel < size[3]; ++channel) {
+      const auto along_row = [&](int row) {
+        const std::int64_t first = (line / size[1] * image.shape[1] + row) * image.shape[2];
+        return image.at((first + x.lower) * size[3] + channel) *
+                   (a.resize_columns.per_input - x.fraction) +
+               image.at((first + x.upper) * size[3] + channel) * x.fraction;
+      };
+      const std::int64_t sum = along_row(y.lower) * (a.resize_rows.per_input - y.fraction) +
+                               along_row(y.upper) * y.fraction;
+      e.put(written++,
+            finish(a.rounds_once ? rescale_once(sum, e.n.factor()) : rescale(sum, e.n.factor())));
+    }
+  }
+}
+
+constexpr bool inspect_interpolation(inspection& c) {
+  const shape& image = c.in().shape;
+  const shape& size = c.out().shape;
+  return c.has_rank(0, 4, 4) && c.require(c.n.factors.size() == 1, "it needs one factor") &&
+         c.supports_types((c.in().type == int8 || c.in().type == int16) && is_integer(c.out())) &&
+         c.require(image.elements() > 0, "its input is empty") &&
+         c.yields({image[0], size.from_back(2), size.from_back(1), image[3]});
+}
+
+constexpr kernel kernel_for(op::interpolate /*type*/) {
+  return {inspect_interpolation, run_interpolation};
+}
 
 }  // namespace carina::reference::detail
 
@@ -6253,6 +6782,10 @@ constexpr kernel kernel_for(one_of<op::ethos_u, op::foreign> auto /*type*/) {
 inline constexpr auto kernel_table =
     tabulate(operators, [](auto type) { return kernel_for(type); });
 
+constexpr const kernel& kernel_of(const node& n) {
+  return n.definition != nullptr ? *n.definition->kernel : kernel_table[n.kind];
+}
+
 }  // namespace carina::reference::detail
 
 // carina/reference/evaluate.hpp
@@ -6267,12 +6800,26 @@ constexpr inspection inspect(const graph& g, const node& n) {
   bool plain = true;
   for (const int input : n.inputs) plain = plain && (input == none || !g.tensors[input].opaque);
   for (const int output : n.outputs) plain = plain && !g.tensors[output].opaque;
-  if (c.supports(plain, "sparse or specially quantised tensors")) kernel_table[n.kind].inspect(c);
+  if (c.supports(plain, "sparse or specially quantised tensors")) kernel_of(n).inspect(c);
   return c;
 }
 
 constexpr verdict wrong_shape(int output, const shape& declared, const shape& actual) {
   return {text::of("output ", output, " is ", declared, ", but its inputs give ", actual)};
+}
+
+constexpr verdict fill_in(graph& g, const node& n, const vector<shape>& actual) {
+  for (int i = 0; i < actual.count(); ++i) {
+    tensor& output = g.tensors[n.outputs[i]];
+    if (output.shape == actual[i]) continue;
+    if (!stands_for(output.shape, actual[i]) || output.variable ||
+        output.quantisation.per_channel() ||
+        !check_shape({.type = output.type, .shape = actual[i]})) {
+      return wrong_shape(i, output.shape, actual[i]);
+    }
+    output.shape = actual[i];
+  }
+  return {};
 }
 
 }  // namespace detail
@@ -6291,16 +6838,15 @@ constexpr verdict check(const graph& g, const node& n) {
 /// Like `check`, but first fills in the sizes of outputs that the converter left open.
 constexpr verdict settle_shapes(graph& g, const node& n) {
   detail::inspection c = detail::inspect(g, n);
-  for (int i = 0; c.outcome && i < c.shapes.count(); ++i) {
-    tensor& output = g.tensors[n.outputs[i]];
-    if (output.shape == c.shapes[i]) continue;
-    if (!stands_for(output.shape, c.shapes[i]) || output.variable ||
-        output.quantisation.per_channel() ||
-        !check_shape({.type = output.type, .shape = c.shapes[i]})) {
-      return detail::wrong_shape(i, output.shape, c.shapes[i]);
-    }
-    output.shape = c.shapes[i];
-  }
+  // A node without a kernel is still held to the rule for its shape, which `validate` may not have
+  // reached.
+  const bool unchecked = c.outcome.unsupported && !check_operands(g, n);
+  if (!unchecked) return c.outcome ? detail::fill_in(g, n, c.shapes) : std::move(c.outcome);
+  detail::inspection by_rule{{g, n}};
+  if (!by_rule.yields_inferred()) return std::move(by_rule.outcome);
+  if (verdict filled = detail::fill_in(g, n, by_rule.shapes); !filled) return filled;
+  const status sound = check_operands(g, n);
+  if (!sound && !has_open_shape(g, n)) return {text::of("it ", sound.why)};
   return std::move(c.outcome);
 }
 
@@ -6333,7 +6879,7 @@ constexpr result<evaluation> evaluate(const graph& g, const node& n) {
     e.outputs.push_back(byte_vector(g.tensors[output].size_bytes()));
     empty = empty && g.tensors[output].shape.elements() == 0;
   }
-  if (!empty) detail::kernel_table[n.kind].run(e);
+  if (!empty) detail::kernel_of(n).run(e);
   if (!e.outcome) return failure_of(g, n, e.outcome.why);
   return evaluation{std::move(e.outputs), std::move(e.updates)};
 }
@@ -6382,7 +6928,7 @@ class interpreter {
       frame& added = frames_.push_back(
           {g, vector<byte_vector>(g.tensors.size()), vector<int>(g.tensors.size(), none)});
       for (int index = 0; index < g.tensors.count(); ++index) {
-        if (g.tensors[index].variable) added.assign(index, initial_state(g.tensors[index]));
+        if (g.tensors[index].variable) added.assign(index, initial_variable(g.tensors[index]));
       }
     }
   }
@@ -6417,15 +6963,6 @@ class interpreter {
   /// Runs one node of the main graph, for callers that run the others by different means.
   constexpr status run_node(int index) { return run_node(frames_[0], main().nodes[index]); }
 
-  /// What a variable holds before anything is written to it.
-  /// TFLite Micro fills each byte of a resource, but of a variable tensor only an int8 one, with
-  /// the zero point.
-  static constexpr byte_vector initial_state(const tensor& t, bool is_resource = false) {
-    const bool offset = is_resource || t.type == element_type::int8;
-    byte_vector contents(t.size_bytes(), static_cast<char>(offset ? t.zero_point() : 0));
-    return contents;
-  }
-
  private:
   struct frame {
     graph g{};
@@ -6437,12 +6974,6 @@ class interpreter {
       values[tensor] = std::move(contents);
       g.tensors[tensor].data = values[tensor];
     }
-  };
-
-  struct resource {
-    std::string_view container{};
-    std::string_view name{};
-    byte_vector contents{};
   };
 
   constexpr status run_graph(frame& f) {
@@ -6459,7 +6990,7 @@ class interpreter {
       return std::exchange(callee.called, true) ? status{} : run_graph(callee);
     }
     if (n.is<op::var_handle>()) {
-      f.handles[n.outputs[0]] = resource_named(n.attributes);
+      f.handles[n.outputs[0]] = resources_.index_of(n);
       return {};
     }
     if (n.is<op::read_variable, op::assign_variable>()) {
@@ -6475,25 +7006,16 @@ class interpreter {
     return {};
   }
 
-  constexpr int resource_named(const attributes& options) {
-    for (int index = 0; index < resources_.count(); ++index) {
-      const resource& known = resources_[index];
-      if (known.container == options.container && known.name == options.shared_name) return index;
-    }
-    resources_.push_back({options.container, options.shared_name});
-    return resources_.count() - 1;
-  }
-
   constexpr status access_resource(frame& f, const node& n) {
     const int handle = f.handles[n.inputs[0]];
     if (handle == none) return fail("its handle does not come from VAR_HANDLE");
-    byte_vector& contents = resources_[handle].contents;
+    byte_vector& contents = resources_[handle];
     if (n.is<op::assign_variable>()) {
       contents = byte_vector{f.g.input_of(n, 1).data};
       return {};
     }
     // As in TFLite Micro. Vela relies on it: it may move CALL_ONCE after the first reads.
-    if (contents.empty()) contents = initial_state(f.g.output_of(n), true);
+    if (contents.empty()) contents = initial_resource(f.g.output_of(n));
     if (contents.size() != f.g.output_of(n).size_bytes()) {
       return fail("the variable holds ", contents.size(), " bytes instead of ",
                   f.g.output_of(n).size_bytes());
@@ -6503,7 +7025,7 @@ class interpreter {
   }
 
   vector<frame> frames_;
-  vector<resource> resources_;
+  resource_table<byte_vector> resources_;
 };
 
 }  // namespace carina::reference
@@ -6520,17 +7042,6 @@ using initial_values = vector<byte_vector>;
 
 namespace detail {
 
-constexpr vector<int> count_readers(const graph& g) {
-  vector<int> readers(g.tensors.size());
-  for (const int output : g.outputs) ++readers[output];
-  for (const node& n : g.nodes) {
-    for (const int input : n.inputs) {
-      if (input != none) ++readers[input];
-    }
-  }
-  return readers;
-}
-
 constexpr bool replace(vector<int>& tensors, int old_one, int new_one) {
   int* const found = std::find(tensors.begin(), tensors.end(), old_one);
   if (found != tensors.end()) *found = new_one;
@@ -6538,9 +7049,12 @@ constexpr bool replace(vector<int>& tensors, int old_one, int new_one) {
 }
 
 constexpr void drop_float_conversions(graph& g) {
-  const vector<int> readers = count_readers(g);
+  const connections links{g};
+  const auto uses = [&](int index) {
+    return links.readers[index].size() + std::count(g.outputs.begin(), g.outputs.end(), index);
+  };
   const auto converts = [&](int real, int stored) {
-    return g.tensors[real].type == element_type::float32 && readers[real] == 1 &&
+    return g.tensors[real].type == element_type::float32 && uses(real) == 1 &&
            g.tensors[stored].quantisation.scales.size() == 1 && !g.tensors[stored].constant();
   };
   g.nodes.erase_if([&](const node& n) {
@@ -6564,7 +7078,7 @@ class variable_exposer {
     vector<node> kept;
     for (node& n : g_.nodes) {
       for (int& input : n.inputs) input = input == none ? none : stands_for_[input];
-      if (!n.is<op::call_once, op::var_handle, op::read_variable, op::assign_variable>()) {
+      if (!manages_resources(n)) {
         kept.push_back(std::move(n));
       } else if (status done = absorb(n); !done) {
         return done;
@@ -6574,13 +7088,14 @@ class variable_exposer {
     for (int& output : g_.outputs) output = stands_for_[output];
 
     initial_values values;
-    for (resource& r : resources_) {
+    for (int index = 0; index < resources_.count(); ++index) {
+      resource& r = resources_[index];
       if (r.first_read == none) continue;
       const tensor& old_value = g_.tensors[r.first_read];
-      if (r.initial.empty()) r.initial = reference::interpreter::initial_state(old_value);
+      if (r.initial.empty()) r.initial = initial_resource(old_value);
       if (r.initial.size() != old_value.size_bytes() ||
           g_.tensors[r.latest].size_bytes() != old_value.size_bytes()) {
-        return fail("variable \"", r.name, "\" changes its size");
+        return fail("variable \"", resources_.name_of(index), "\" changes its size");
       }
       g_.inputs.push_back(r.first_read);
       g_.outputs.push_back(r.latest);
@@ -6591,26 +7106,15 @@ class variable_exposer {
 
  private:
   struct resource {
-    std::string_view container{};
-    std::string_view name{};
     byte_vector initial{};
     int first_read = none;  ///< `none` if it is written first, and so is no state.
     int latest = none;
   };
 
-  constexpr int resource_named(const attributes& options) {
-    for (int index = 0; index < resources_.count(); ++index) {
-      const resource& known = resources_[index];
-      if (known.container == options.container && known.name == options.shared_name) return index;
-    }
-    resources_.push_back({options.container, options.shared_name});
-    return resources_.count() - 1;
-  }
-
   constexpr status absorb(const node& n) {
     if (n.is<op::call_once>()) return initialise(model_.graphs[n.attributes.subgraph]);
     if (n.is<op::var_handle>()) {
-      resource_of_[n.outputs[0]] = resource_named(n.attributes);
+      resource_of_[n.outputs[0]] = resources_.index_of(n);
       return {};
     }
     const int handle = resource_of_[n.inputs[0]];
@@ -6625,7 +7129,8 @@ class variable_exposer {
       const tensor& read = g_.output_of(n);
       if (held.type != read.type || held.shape != read.shape ||
           held.quantisation != read.quantisation) {
-        return fail("variable \"", r.name, "\" is read as another type than it was written");
+        return fail("variable \"", resources_.name_of(handle),
+                    "\" is read as another type than it was written");
       }
       stands_for_[n.outputs[0]] = r.latest;
     }
@@ -6633,8 +7138,7 @@ class variable_exposer {
   }
 
   constexpr status initialise(const graph& setup) {
-    if (std::any_of(setup.nodes.begin(), setup.nodes.end(),
-                    [](const node& n) { return n.is<op::call_once>(); })) {
+    if (setup.contains<op::call_once>()) {
       return fail("a graph that CALL_ONCE runs has a CALL_ONCE of its own");
     }
     model alone;
@@ -6643,7 +7147,7 @@ class variable_exposer {
     if (status done = once.run(); !done) return done;
     vector<int> resource_of(setup.tensors.size(), none);
     for (const node& n : setup.nodes) {
-      if (n.is<op::var_handle>()) resource_of[n.outputs[0]] = resource_named(n.attributes);
+      if (n.is<op::var_handle>()) resource_of[n.outputs[0]] = resources_.index_of(n);
       if (n.is<op::assign_variable>()) {
         resources_[resource_of[n.inputs[0]]].initial = byte_vector{once.value(n.inputs[1])};
       }
@@ -6655,7 +7159,7 @@ class variable_exposer {
   graph& g_;
   vector<int> resource_of_;  ///< For each handle.
   vector<int> stands_for_;
-  vector<resource> resources_;
+  resource_table<resource> resources_;
 };
 
 }  // namespace detail
@@ -6798,9 +7302,27 @@ struct cpu_operator {
 
 /// An operator of the rewritten graph that takes work on the NPU.
 struct npu_layer {
-  int kind = 0;
+  std::string_view name{};
   std::string_view output{};    ///< The name of its first output tensor.
   std::int64_t sram_bytes = 0;  ///< The most that feature maps and planned weight buffers take.
+  carina::shape shape{};        ///< Of that output.
+  int source = none;            ///< Its index in the file, unless a rewrite made or changed it.
+};
+
+/// The memory of a feature map, and of any that then overwrite it in place.
+struct npu_buffer {
+  std::string_view name{};  ///< Of the tensor that it holds first, or helps to compute.
+  carina::shape shape{};
+  std::int64_t offset = 0;     ///< In its region.
+  std::int64_t row_bytes = 1;  ///< Room is reserved in whole rows.
+  int ring_rows = 0;           ///< 0 unless it keeps only some rows at a time.
+};
+
+/// What a command stream does not say about a kernel operation, or a chain of them.
+struct npu_operation {
+  int layer = 0;
+  int buffer = 0;               ///< The one that it writes.
+  std::int64_t sram_bytes = 0;  ///< What feature maps and planned weight buffers take meanwhile.
 };
 
 struct compiled_model {
@@ -6816,8 +7338,9 @@ struct compiled_model {
   int npu_runs = 0;
   int npu_operators = 0;
   vector<cpu_operator> cpu_operators{};
-  vector<npu_layer> layers{};        ///< In the order in which they start.
-  vector<int> layer_of_operation{};  ///< For each kernel operation of each run, in turn.
+  vector<npu_layer> layers{};  ///< In the order in which they start.
+  vector<npu_buffer> buffers{};
+  vector<npu_operation> operations{};  ///< Of each run, in turn.
 };
 
 /// What a model can reach with so much SRAM.
@@ -6896,6 +7419,8 @@ struct compile_options {
   /// Without a limit, what there is. It acts as one only on a model that would otherwise take more.
   std::int64_t sram_capacity_bytes = 0;
   calling_convention convention{};
+  /// If no schedule is within the limit, gives the smallest rather than failing, to show why.
+  bool may_exceed_limit = false;
 };
 
 }  // namespace carina
@@ -7093,6 +7618,10 @@ constexpr result<payload> parse_payload(bytes contents) {
   if (words == 0 || (word(0) != cop1_magic && word(0) != cop2_magic))
     return fail("the driver payload does not begin COP1 or COP2");
   if (contents.size() % 4 != 0) return fail("the driver payload is not a whole number of words");
+  if (std::ssize(contents) > max_stream_bytes + cop2_header_bytes) {
+    return fail("the driver payload has ", contents.size(), " bytes; the limit for a stream is ",
+                max_stream_bytes);
+  }
   if (word(0) == cop2_magic) return parse_cop2(contents);
 
   result<accelerator> npu = fail("the driver payload does not name its accelerator");
@@ -7180,7 +7709,7 @@ class image_builder {
     }
     for (int index = 0; index < g_.tensors.count(); ++index) {
       const tensor& t = g_.tensors[index];
-      if (t.variable) add_variable(index, index, reference::interpreter::initial_state(t));
+      if (t.variable) add_variable(index, index, initial_variable(t));
     }
     for (const node& n : g_.nodes) n.is<op::ethos_u>() ? add_npu_step(n) : add_cpu_step(n);
     if (!outcome_) return outcome_;
@@ -7317,16 +7846,40 @@ constexpr T load_scalar(const char* from) {
   }
 }
 
+/// True when bytes 4 to 7 name this kind of file.
+constexpr bool has_identifier(bytes contents, std::string_view identifier) {
+  return contents.size() >= 8 && std::string_view{contents.data() + 4, 4} == identifier;
+}
+
 class table;
 
 /// Must outlive the tables and arrays read from it.
 class file {
  public:
   constexpr explicit file(bytes contents)
-      : data_{contents.data()}, size_{static_cast<std::int64_t>(contents.size())} {}
+      : data_{contents.data()},
+        size_{static_cast<std::int64_t>(contents.size())},
+        budget_{4 * size_ + (1 << 22)} {}
 
+  constexpr std::int64_t size() const { return size_; }
   constexpr bool damaged() const { return damaged_; }
   constexpr table root();
+
+  /// Tables may share their vectors, so a small file can describe an enormous model. A reader pays
+  /// for what it copies, which keeps time and memory proportional to the size of the file.
+  constexpr bool afford(std::int64_t cost) {
+    if (budget_ >= 0) budget_ -= cost;
+    return budget_ >= 0;
+  }
+
+  constexpr status soundness() const {
+    if (damaged_) {
+      return fail("the file is truncated or damaged: it refers to data outside its ", size_,
+                  " bytes");
+    }
+    if (budget_ < 0) return fail("the file is damaged: it describes far more than it can hold");
+    return {};
+  }
 
   constexpr bytes slice(std::int64_t position, std::int64_t size) {
     if (!holds(position, size)) return {};
@@ -7352,10 +7905,11 @@ class file {
  private:
   const char* data_;
   std::int64_t size_;
+  std::int64_t budget_;
   bool damaged_ = false;
 };
 
-/// A vector of scalars or of tables.
+/// A vector of scalars, strings or tables.
 template <class T>
 class array {
  public:
@@ -7385,13 +7939,17 @@ class array {
   constexpr T operator[](int index) const {
     if constexpr (std::same_as<T, table>) {
       return T{*file_, file_->follow(first_ + index * stride)};
+    } else if constexpr (std::same_as<T, std::string_view>) {
+      const bytes characters =
+          array<char>{*file_, file_->follow(first_ + index * stride)}.contents();
+      return {characters.data(), characters.size()};
     } else {
       return file_->scalar<T>(first_ + index * stride);
     }
   }
 
  private:
-  static constexpr std::int64_t stride = std::same_as<T, table> ? 4 : sizeof(T);
+  static constexpr std::int64_t stride = std::is_class_v<T> ? 4 : sizeof(T);
 
   file* file_ = nullptr;
   std::int64_t first_ = 0;
@@ -7425,6 +7983,19 @@ class table {
     return has(slot) ? array<T>{*file_, target_of(slot)} : array<T>{};
   }
 
+  /// A list that the reader will copy. Empty once the file cannot afford that.
+  template <class T>
+  constexpr array<T> charged_list(int slot) const {
+    const array<T> stored = list<T>(slot);
+    const std::int64_t cost_each = std::is_class_v<T> ? 16 : sizeof(T);
+    return stored.empty() || file_->afford(stored.size() * cost_each) ? stored : array<T>{};
+  }
+
+  constexpr std::string_view charged_string(int slot) const {
+    const std::string_view stored = string(slot);
+    return stored.empty() || file_->afford(std::ssize(stored)) ? stored : std::string_view{};
+  }
+
   constexpr table child(int slot) const {
     return has(slot) ? table{*file_, target_of(slot)} : table{};
   }
@@ -7434,12 +8005,12 @@ class table {
     return {characters.data(), characters.size()};
   }
 
-  /// The first `width` bytes of a field that is present, as a number.
+  /// The first `width` bytes of a field that is present, as a number; zeros beyond the file's end.
   constexpr std::uint64_t bits(int slot, int width) const {
     std::uint64_t value = 0;
-    for (int i = 0; i < width; ++i) {
-      value |= std::uint64_t{file_->scalar<std::uint8_t>(position_ + offset_of(slot) + i)}
-               << (8 * i);
+    const std::int64_t first = position_ + offset_of(slot);
+    for (int i = 0; i < width && (i == 0 || first + i < file_->size()); ++i) {
+      value |= std::uint64_t{file_->scalar<std::uint8_t>(first + i)} << (8 * i);
     }
     return value;
   }
@@ -7494,13 +8065,6 @@ constexpr std::uint8_t options_type_of(int kind) {
     case kind_of<op::space_to_depth>: return 19;
     case kind_of<op::mul>: return 21;
     case kind_of<op::gather>: return 23;
-    case kind_of<op::mean>:
-    case kind_of<op::sum>:
-    case kind_of<op::reduce_prod>:
-    case kind_of<op::reduce_max>:
-    case kind_of<op::reduce_min>:
-    case kind_of<op::reduce_any>:
-    case kind_of<op::reduce_all>: return 27;
     case kind_of<op::sub>: return 28;
     case kind_of<op::div>: return 29;
     case kind_of<op::squeeze>: return 30;
@@ -7522,7 +8086,7 @@ constexpr std::uint8_t options_type_of(int kind) {
     case kind_of<op::call_once>: return 103;
     case kind_of<op::var_handle>: return 111;
     case kind_of<op::gelu>: return 116;
-    default: return 0;
+    default: return operator_table[kind].family == family::reduction ? 27 : 0;
   }
 }
 
@@ -7714,6 +8278,9 @@ namespace carina {
 
 namespace tflite {
 
+/// One for each tensor, and as many again for metadata and for what converters leave behind.
+inline constexpr int max_buffers = 2 * max_tensors;
+
 /// Explains why `contents` cannot be a TFLite file, judging by its first bytes.
 constexpr status check_identifier(bytes contents) {
   const std::string_view start{contents.data(), contents.size()};
@@ -7755,39 +8322,27 @@ struct options_reader {
 
 class reader {
  public:
-  constexpr explicit reader(bytes contents)
-      : file_{contents}, source_{contents}, budget_{2 * std::ssize(contents) + (1 << 22)} {}
+  constexpr reader(bytes contents, std::span<const operator_definition> added)
+      : file_{contents}, source_{contents}, added_{added} {}
 
   constexpr result<model> read() {
     model loaded{.source = source_};
     const status outcome = read_model(loaded);
     // Damage comes first, since it makes nonsense of everything read after it.
-    if (file_.damaged()) {
-      return fail("the file is truncated or damaged: it refers to data outside its ",
-                  source_.size(), " bytes");
-    }
-    if (budget_ < 0) return fail("the file is damaged: it describes far more than it can hold");
+    if (status sound = file_.soundness(); !sound) return sound;
     if (!outcome) return outcome;
     if (status valid = validate(loaded); !valid) return valid;
     return loaded;
   }
 
  private:
-  /// Tables may share their vectors, so a small file can describe an enormous model. The budget
-  /// keeps time and memory proportional to the size of the file.
-  template <class T>
-  constexpr flat::array<T> charged(flat::array<T> stored, std::int64_t cost_each) {
-    if (budget_ >= 0) budget_ -= stored.size() * cost_each;
-    return budget_ < 0 ? flat::array<T>{} : stored;
-  }
-
-  constexpr flat::array<flat::table> entries(const flat::table& owner, int slot) {
-    return charged(owner.list<flat::table>(slot), 16);
+  static constexpr flat::array<flat::table> entries(const flat::table& owner, int slot) {
+    return owner.charged_list<flat::table>(slot);
   }
 
   template <class T>
-  constexpr vector<T> values(const flat::table& owner, int slot) {
-    const flat::array<T> stored = charged(owner.list<T>(slot), 1);
+  static constexpr vector<T> values(const flat::table& owner, int slot) {
+    const flat::array<T> stored = owner.charged_list<T>(slot);
     vector<T> copy(stored.size());
     const char* from = stored.contents().data();
     for (T& value : copy) {
@@ -7797,12 +8352,27 @@ class reader {
     return copy;
   }
 
+  static constexpr status check_counts(const flat::table& root) {
+    const auto subgraphs = root.list<flat::table>(model_slot::subgraphs);
+    model_counts counts{subgraphs.size()};
+    for (int index = 0; index < std::min(subgraphs.size(), max_subgraphs); ++index) {
+      counts.operators += subgraphs[index].list<flat::table>(subgraph_slot::nodes).size();
+      counts.tensors += subgraphs[index].list<flat::table>(subgraph_slot::tensors).size();
+    }
+    const auto count = [&root](int slot) { return root.list<flat::table>(slot).size(); };
+    status within = counts.check();
+    if (within) within = check_limit(count(model_slot::buffers), "buffers", max_buffers);
+    if (within) within = check_limit(count(model_slot::signatures), "signatures", max_subgraphs);
+    return within;
+  }
+
   constexpr status read_model(model& loaded) {
     const flat::table root = file_.root();
     if (const auto version = root.scalar<std::uint32_t>(model_slot::version);
         version != schema_version) {
       return fail("the model has schema version ", version, "; only ", schema_version, " is read");
     }
+    if (status within = check_counts(root); !within) return within;
     codes_ = root.list<flat::table>(model_slot::codes);
     buffers_ = root.list<flat::table>(model_slot::buffers);
     for (const flat::table buffer : buffers_) contents_of_buffer(file_, buffer);
@@ -7839,7 +8409,7 @@ class reader {
   }
 
   constexpr status read_tensor(const flat::table& stored, tensor& t) {
-    t.name = stored.string(tensor_slot::name);
+    t.name = stored.charged_string(tensor_slot::name);
     t.type = stored.scalar<element_type>(tensor_slot::type);
     t.variable = stored.scalar<bool>(tensor_slot::variable);
 
@@ -7850,9 +8420,11 @@ class reader {
     for (const int dimension : dimensions) t.shape.push_back(dimension);
 
     const flat::table parameters = stored.child(tensor_slot::quantisation);
-    t.opaque = stored.has(tensor_slot::sparsity) ||
-               !stored.list<flat::table>(tensor_slot::variants).empty() ||
-               parameters.has(quantisation_slot::details) || t.type > element_type::bfloat16;
+    // Only the writer looks at these, but they count against the budget.
+    entries(stored.child(tensor_slot::sparsity), sparsity_slot::dimensions);
+    t.opaque = !entries(stored, tensor_slot::variants).empty() ||
+               stored.has(tensor_slot::sparsity) || parameters.has(quantisation_slot::details) ||
+               t.type > element_type::bfloat16;
 
     const result<bytes> data = buffer(stored.scalar<std::uint32_t>(tensor_slot::buffer));
     if (!data) return data.error();
@@ -7865,7 +8437,7 @@ class reader {
     return read_quantisation(parameters, t);
   }
 
-  constexpr status read_quantisation(const flat::table& stored, tensor& t) {
+  static constexpr status read_quantisation(const flat::table& stored, tensor& t) {
     quantisation& q = t.quantisation;
     q.scales = values<float>(stored, quantisation_slot::scales);
     if (!q.present()) return {};
@@ -7890,21 +8462,30 @@ class reader {
     n.intermediates = values<int>(stored, node_slot::intermediates);
     custom_options_of(file_, stored);
 
-    const bool matches =
-        stored.scalar<std::uint8_t>(node_slot::options_type) == options_type_of(n.kind);
-    const flat::table options = stored.child(node_slot::options);
-    map_options(n.kind, n.attributes, options_reader{matches ? options : flat::table{}});
+    const auto options_of_type = [&](std::uint8_t type) {
+      const flat::table options = stored.child(node_slot::options);
+      const bool matches = stored.scalar<std::uint8_t>(node_slot::options_type) == type;
+      return options_reader{matches ? options : flat::table{}};
+    };
+    for (const operator_definition& added : added_) {
+      if (added.info.name != n.name()) continue;
+      n.kind = kind_of<op::foreign>;
+      n.definition = &added;
+      added.read_options(options_of_type(added.tflite_options_type), n.attributes);
+      return {};
+    }
+    map_options(n.kind, n.attributes, options_of_type(options_type_of(n.kind)));
     return {};
   }
 
   static constexpr void identify(const flat::table& stored, node& n) {
     const int code = builtin_code_of(stored);
     if (code == custom_code) {
-      const std::string_view name = stored.string(code_slot::custom_name);
-      if (name == op::ethos_u::info.name) {
+      const std::string_view custom = stored.charged_string(code_slot::custom_name);
+      if (custom == op::ethos_u::info.name) {
         n.kind = kind_of<op::ethos_u>;
       } else {
-        n.foreign_name = name.empty() ? op::foreign::info.name : name;
+        n.foreign_name = custom.empty() ? op::foreign::info.name : custom;
       }
     } else if (code < builtin_count) {
       n.kind = builtin_kinds[code];
@@ -7914,9 +8495,9 @@ class reader {
     }
   }
 
-  constexpr status check_signatures(const flat::table& root, const model& loaded) {
+  static constexpr status check_signatures(const flat::table& root, const model& loaded) {
     for (const flat::table signature : entries(root, model_slot::signatures)) {
-      const std::string_view key = signature.string(signature_slot::key);
+      const std::string_view key = signature.charged_string(signature_slot::key);
       const auto subgraph = signature.scalar<std::uint32_t>(signature_slot::subgraph);
       if (subgraph >= loaded.graphs.size()) {
         return fail("signature '", key, "' names subgraph ", subgraph, ", which does not exist");
@@ -7935,10 +8516,11 @@ class reader {
   constexpr status read_metadata(const flat::table& root, model& loaded) {
     bytes plan;
     for (const flat::table entry : entries(root, model_slot::metadata)) {
-      const std::string_view name = entry.string(metadata_slot::name);
+      const std::string_view key = entry.charged_string(metadata_slot::name);
       const result<bytes> data = buffer(entry.scalar<std::uint32_t>(metadata_slot::buffer));
-      if (!data) return fail("metadata '", name, "' ", data.error().why);
-      if (name == offline_plan_name) plan = *data;
+      if (!data) return fail("metadata '", key, "' ", data.error().why);
+      file_.afford(std::ssize(*data));
+      if (key == offline_plan_name) plan = *data;
     }
     if (plan.empty()) return {};
     return apply_offline_plan(plan, loaded);
@@ -7967,17 +8549,1127 @@ class reader {
 
   flat::file file_;
   bytes source_;
-  std::int64_t budget_;
+  std::span<const operator_definition> added_;
   flat::array<flat::table> codes_;
   flat::array<flat::table> buffers_;
 };
 
 }  // namespace tflite
 
-/// Reads and validates a `.tflite` file, compiled or not. The model borrows from `contents`.
-constexpr result<model> read_tflite(bytes contents) {
+/// Reads and validates a `.tflite` file, compiled or not. The model borrows from both arguments.
+/// An operator that has the name of one of the `added` ones takes that definition.
+constexpr result<model> read_tflite(bytes contents,
+                                    std::span<const operator_definition> added = {}) {
   if (status recognised = tflite::check_identifier(contents); !recognised) return recognised;
-  return tflite::reader{contents}.read();
+  return tflite::reader{contents, added}.read();
+}
+
+}  // namespace carina
+
+// carina/core/sort.hpp
+
+// The standard library's stable sort is not available in constant evaluation.
+namespace carina {
+
+/// The numbers below `count` in order of `key`. Equals keep their order.
+constexpr vector<int> order_by(int count, auto key) {
+  vector<std::pair<decltype(key(0)), int>> keyed;
+  keyed.reserve(count);
+  for (int i = 0; i < count; ++i) keyed.push_back({key(i), i});
+  if (!std::is_sorted(keyed.begin(), keyed.end())) std::sort(keyed.begin(), keyed.end());
+  vector<int> order(count);
+  for (int i = 0; i < count; ++i) order[i] = keyed[i].second;
+  return order;
+}
+
+/// Rearranges `items` so that the one that was at `order[i]` is at `i`.
+template <class T>
+constexpr void permute(vector<T>& items, const vector<int>& order) {
+  vector<T> arranged(items.size());
+  for (int i = 0; i < order.count(); ++i) arranged[i] = std::move(items[order[i]]);
+  items = std::move(arranged);
+}
+
+/// Orders by `key`, keeping the order of equals.
+template <class T>
+constexpr void sort_stably(vector<T>& items, auto key) {
+  const vector<int> order = order_by(items.count(), [&](int i) { return key(items[i]); });
+  if (!std::is_sorted(order.begin(), order.end())) permute(items, order);
+}
+
+}  // namespace carina
+
+// carina/formats/tosa/block.hpp
+
+/// The tensors of a TOSA file, and its operators with their operands found by name.
+namespace carina::tosa {
+
+inline constexpr std::string_view identifier = "TOSA";
+
+// The numbering of the serialisation schema.
+// clang-format off
+namespace file_slot { inline constexpr int version = 0, regions = 1; }
+namespace version_slot { inline constexpr int major = 0, minor = 1; }
+namespace region_slot { inline constexpr int blocks = 1; }
+namespace block_slot {
+inline constexpr int operators = 1, tensors = 2, inputs = 3, outputs = 4, shapes = 5;
+}
+namespace operator_slot { inline constexpr int code = 0, options = 2, inputs = 3, outputs = 4; }
+namespace tensor_slot {
+inline constexpr int name = 0, shape = 1, type = 2, data = 3, variable = 4, offset = 7, size = 8;
+}
+namespace shape_slot { inline constexpr int name = 0, rank = 1, data = 2; }
+// clang-format on
+
+/// One of TOSA's integer types, and what holds it in a graph.
+struct stored_type {
+  element_type type;
+  int bits;
+};
+
+/// From code 1 on: BOOL, INT4, INT8, INT16, INT32 and INT48.
+inline constexpr stored_type integer_types[] = {
+    {element_type::boolean, 8}, {element_type::int8, 4},   {element_type::int8, 8},
+    {element_type::int16, 16},  {element_type::int32, 32}, {element_type::int64, 48}};
+
+struct operation {
+  std::uint32_t code = 0;
+  flat::table options{};
+  vector<int> inputs{};
+  vector<int> outputs{};
+  int position = 0;  ///< In the file.
+};
+
+/// Reads the first block of the first region, which is the one that runs.
+class block {
+ public:
+  graph g{.cpu_fallback = false};  ///< Still without nodes. Shapes are int64 constants.
+  vector<operation> operations{};  ///< In an order in which they can run.
+  vector<int> uses{};              ///< By operations, and as an output of the graph.
+
+  vector<bool> imported{};
+  vector<bool> exported{};
+
+  constexpr explicit block(flat::file& file) : file_{file} {}
+
+  constexpr status read() {
+    const flat::table root = file_.root();
+    const flat::table version = root.child(file_slot::version);
+    if (const int major = version.scalar(version_slot::major, -1); major != 1) {
+      return fail("the file has TOSA version ", major, '.', version.scalar(version_slot::minor, -1),
+                  "; export it as TOSA 1.0");
+    }
+    const flat::table stored = first(first(root, file_slot::regions), region_slot::blocks);
+    if (!stored) return fail("the file has no graph");
+    status outcome = check_counts(stored);
+    if (outcome) outcome = read_tensors(stored);
+    if (outcome) outcome = find(stored, block_slot::inputs, g.inputs);
+    if (outcome) outcome = find(stored, block_slot::outputs, g.outputs);
+    if (outcome) outcome = read_operations(stored);
+    return outcome ? sort_operations() : outcome;
+  }
+
+ private:
+  static constexpr flat::table first(const flat::table& owner, int slot) {
+    const auto all = owner.list<flat::table>(slot);
+    return all.empty() ? flat::table{} : all[0];
+  }
+
+  /// A constant takes an operator here but none in the graph, so those are counted later.
+  static constexpr status check_counts(const flat::table& stored) {
+    const auto count = [&stored](int slot) -> std::int64_t {
+      return stored.list<flat::table>(slot).size();
+    };
+    status within =
+        check_limit(count(block_slot::tensors) + count(block_slot::shapes), "tensors", max_tensors);
+    if (!within) return within;
+    return check_limit(count(block_slot::operators), "operators and constants", max_tensors);
+  }
+
+  constexpr status read_tensors(const flat::table& stored) {
+    for (const flat::table entry : stored.charged_list<flat::table>(block_slot::tensors)) {
+      tensor& t = g.tensors.push_back({.name = entry.charged_string(tensor_slot::name)});
+      if (const status outcome = read_tensor(entry, t); !outcome) {
+        return fail("tensor '", t.name, "' ", outcome.why);
+      }
+    }
+    for (const flat::table entry : stored.charged_list<flat::table>(block_slot::shapes)) {
+      const bytes data = entry.list<char>(shape_slot::data).contents();
+      const auto rank =
+          std::min<std::size_t>(entry.scalar<std::uint32_t>(shape_slot::rank), data.size() / 8);
+      g.add({.name = entry.charged_string(tensor_slot::name),
+             .type = element_type::int64,
+             .shape = {static_cast<int>(rank)},
+             .data = data.first(8 * rank)});
+    }
+    by_name_ = order_by(g.tensors.count(), [&](int index) { return g.tensors[index].name; });
+    const auto name = [&](int index) { return g.tensors[index].name; };
+    const int* const twin = std::ranges::adjacent_find(by_name_, {}, name);
+    if (twin != by_name_.end()) return fail("two tensors are named '", name(*twin), '\'');
+    return {};
+  }
+
+  constexpr status read_tensor(const flat::table& stored, tensor& t) {
+    const std::uint32_t code = stored.scalar<std::uint32_t>(tensor_slot::type) - 1;
+    if (code >= std::size(integer_types)) {
+      return fail(
+          "is not of an integer type of TOSA 1.0. Only those run on the NPU, and there is "
+          "no CPU fallback: quantise the whole model, its inputs and outputs too");
+    }
+    if (stored.scalar<bool>(tensor_slot::variable)) {
+      return fail("is a variable, which needs an extension; make it an input and an output");
+    }
+    const auto dimensions = stored.list<int>(tensor_slot::shape);
+    if (dimensions.size() > shape::max_rank) {
+      return fail("has ", dimensions.size(), " dimensions; the limit is ", shape::max_rank);
+    }
+    for (const int dimension : dimensions) t.shape.push_back(dimension);
+    if (std::ranges::any_of(t.shape, [](int size) { return size < 1; })) {
+      return fail("has the shape ", t.shape, "; export the model with fixed, positive sizes");
+    }
+    t.type = integer_types[code].type;
+    if (status sound = check_shape(t); !sound) return sound;
+    return read_data(stored, t, integer_types[code].bits);
+  }
+
+  constexpr status read_data(const flat::table& stored, tensor& t, int bits) {
+    bytes data = stored.list<char>(tensor_slot::data).contents();
+    if (const auto offset = stored.scalar<std::int64_t>(tensor_slot::offset); offset > 1) {
+      data = file_.slice(offset, stored.scalar<std::int64_t>(tensor_slot::size));
+    }
+    if (data.empty()) return {};
+    const std::int64_t needed = (t.shape.elements() * bits + 7) / 8;
+    if (std::ssize(data) < needed) {
+      return fail("has ", data.size(), " bytes of data, but ", t.shape, " needs ", needed);
+    }
+    if (bits == 8 * size_of(t.type)) {
+      t.data = data.first(static_cast<std::size_t>(needed));
+    } else if (file_.afford(needed)) {
+      t.data = g.pool.keep(unpacked(data, bits, t));
+    }
+    return {};
+  }
+
+  /// Values of 4 or 48 bits, lowest bits first, as whole elements.
+  static constexpr byte_vector unpacked(bytes data, int bits, const tensor& t) {
+    byte_vector elements(t.size_bytes());
+    for (std::int64_t i = 0, count = t.shape.elements(); i < count; ++i) {
+      const char* const at = data.data() + i * bits / 8;
+      const std::int64_t value =
+          bits == 4 ? static_cast<std::int8_t>(*at << (i % 2 == 0 ? 4 : 0)) >> 4
+                    : std::int64_t{load<std::int16_t>(at + 4)} << 32 | load<std::uint32_t>(at);
+      store_element(elements.data(), t.type, i, value);
+    }
+    return elements;
+  }
+
+  constexpr status find(const flat::table& owner, int slot, vector<int>& found) {
+    const auto name_at = [&](int index) { return g.tensors[index].name; };
+    for (const std::string_view name : owner.charged_list<std::string_view>(slot)) {
+      if (!file_.afford(std::ssize(name))) break;
+      const int* const at = std::ranges::lower_bound(by_name_, name, {}, name_at);
+      if (at == by_name_.end() || name_at(*at) != name) {
+        return fail("the graph uses a tensor '", name, "' that it does not declare");
+      }
+      found.push_back(*at);
+    }
+    return {};
+  }
+
+  constexpr status read_operations(const flat::table& stored) {
+    for (const flat::table entry : stored.charged_list<flat::table>(block_slot::operators)) {
+      operation& added = operations.push_back(
+          {entry.scalar<std::uint32_t>(operator_slot::code), entry.child(operator_slot::options)});
+      added.position = operations.count() - 1;
+      status outcome = find(entry, operator_slot::inputs, added.inputs);
+      if (outcome) outcome = find(entry, operator_slot::outputs, added.outputs);
+      if (!outcome) return outcome;
+    }
+    uses.resize(g.tensors.size());
+    imported.resize(g.tensors.size());
+    exported.resize(g.tensors.size());
+    for (const int output : g.outputs) {
+      ++uses[output];
+      exported[output] = true;
+    }
+    for (const operation& each : operations) {
+      for (const int input : each.inputs) ++uses[input];
+    }
+    for (const int input : g.inputs) {
+      imported[input] = true;
+      g.tensors[input].data = {};  // Some writers store test data there.
+    }
+    return {};
+  }
+
+  /// A file may list its operators in any order. Each moves only as far as it must.
+  constexpr status sort_operations() {
+    vector<int> writer(g.tensors.size(), none);
+    for (int index = 0; index < operations.count(); ++index) {
+      for (const int output : operations[index].outputs) writer[output] = index;
+    }
+    vector<int> missing(operations.size());
+    vector<vector<int>> waiting(operations.size());
+    vector<bool> placed(operations.size());
+    vector<int> order;
+    for (int index = 0, released = 0; index < operations.count(); ++index) {
+      for (const int input : operations[index].inputs) {
+        if (writer[input] == none || placed[writer[input]]) continue;
+        waiting[writer[input]].push_back(index);
+        ++missing[index];
+      }
+      if (missing[index] == 0) order.push_back(index);
+      for (; released < order.count(); ++released) {
+        placed[order[released]] = true;
+        for (const int reader : waiting[order[released]]) {
+          if (--missing[reader] == 0) order.push_back(reader);
+        }
+      }
+    }
+    if (order.size() < operations.size()) return fail("its operators form a cycle");
+    permute(operations, order);
+    return {};
+  }
+
+  flat::file& file_;
+  vector<int> by_name_;
+};
+
+}  // namespace carina::tosa
+
+// carina/graph/construction.hpp
+
+// Tensors and nodes for those who read or rewrite a graph.
+namespace carina {
+
+/// A zero point for stated arithmetic, to which scales mean nothing.
+constexpr quantisation zero_at(std::int32_t zero_point) { return {{1.0F}, {zero_point}}; }
+
+/// A new tensor with the name, type and quantisation of `like`.
+constexpr int add_like(graph& g, int like, shape dimensions) {
+  const tensor& pattern = g.tensors[like];
+  return g.add({pattern.name, pattern.type, dimensions, pattern.quantisation});
+}
+
+constexpr int add_constant_like(graph& g, int like, shape dimensions, byte_vector contents) {
+  const int added = add_like(g, like, dimensions);
+  g.tensors[added].data = g.pool.keep(std::move(contents));
+  return added;
+}
+
+/// A new int32 constant of the `values`, which fill `dimensions`.
+constexpr int add_integers(graph& g, shape dimensions, const auto& values) {
+  byte_vector contents;
+  for (const auto value : values) append_integer(contents, static_cast<std::int32_t>(value));
+  return g.add(
+      {.type = element_type::int32, .shape = dimensions, .data = g.pool.keep(std::move(contents))});
+}
+
+constexpr node make_reshape(graph& g, int from, int to) {
+  const shape wanted = g.tensors[to].shape;
+  return {kind_of<op::reshape>, {from, add_integers(g, {wanted.rank()}, wanted)}, {to}};
+}
+
+/// Axis `i` of the result is axis `order[i]` of the source.
+constexpr node make_transpose(graph& g, int from, const shape& order, int to) {
+  return {kind_of<op::transpose>, {from, add_integers(g, {order.rank()}, order)}, {to}};
+}
+
+}  // namespace carina
+
+// carina/formats/tosa/translation.hpp
+
+namespace carina::tosa {
+
+/// What the translation of one operator reads, and how it adds nodes. Each test returns false once
+/// it has recorded a fault.
+class translation {
+ public:
+  graph& g;
+  status outcome{};
+
+  constexpr translation(flat::file& file, block& source, const operation& op)
+      : g{source.g}, file_{file}, source_{source}, operation_{op} {}
+
+  constexpr const vector<int>& inputs() const { return operation_.inputs; }
+  constexpr int input(int index = 0) const { return operation_.inputs[index]; }
+  constexpr int output() const { return operation_.outputs[0]; }
+  /// These last until a tensor is added.
+  constexpr const tensor& in(int index = 0) const { return g.tensors[input(index)]; }
+  constexpr const tensor& out() const { return g.tensors[output()]; }
+  constexpr const flat::table& options() const { return operation_.options; }
+
+  constexpr bool has_one_use(int tensor) const { return source_.uses[tensor] == 1; }
+  constexpr bool is_exported(int tensor) const { return source_.exported[tensor]; }
+  constexpr bool is_imported(int tensor) const { return source_.imported[tensor]; }
+
+  constexpr bool require(bool holds, const auto&... why) {
+    if (!holds && outcome) outcome = fail(why...);
+    return holds;
+  }
+
+  /// For work that the size of the file does not bound by itself.
+  constexpr bool afford(std::int64_t cost) {
+    return require(file_.afford(cost), "it is too large");
+  }
+
+  constexpr bool has_rank(int index, int rank) {
+    return require(in(index).shape.rank() == rank, "input ", index, " is ", in(index).shape,
+                   ", but must have ", rank, " dimensions");
+  }
+
+  constexpr bool yields(element_type type) {
+    return require(out().type == type, "its output is ", name_of(out().type), ", not ",
+                   name_of(type));
+  }
+
+  constexpr bool is_constant(int index, std::string_view what, std::int64_t count = 1) {
+    return require(in(index).constant(), "its ", what, " must be a constant") &&
+           require(in(index).shape.elements() == count, "its ", what, " has ",
+                   in(index).shape.elements(), " values instead of ", count);
+  }
+
+  /// The zero point in input `index`, for values of the type. Only 8-bit ones may have any.
+  constexpr std::int32_t zero_point(int index, element_type type) {
+    if (!is_constant(index, "zero point")) return 0;
+    const bool is_unsigned = range_of(type).min == 0;
+    const std::int64_t value = in(index).at(0) & (is_unsigned ? range_of(type).max : -1);
+    const bool allowed = size_of(type) == 1 ? range_of(type).clamp(value) == value
+                                            : value == 0 || (is_unsigned && value == 32768);
+    require(allowed, "its ", name_of(type), " values cannot have the zero point ", value);
+    return allowed ? static_cast<std::int32_t>(value) : 0;
+  }
+
+  /// A list of `count` numbers among the options, each within `range`.
+  constexpr shape numbers(int slot, std::string_view what, int count, value_range range) {
+    const auto stored = options().list<int>(slot);
+    require(stored.size() == count, "its ", what, " has ", stored.size(), " values instead of ",
+            count);
+    shape found;
+    for (int i = 0; i < count; ++i) {
+      const int value = outcome ? stored[i] : 1;
+      require(range.clamp(value) == value, "its ", what, " has the value ", value,
+              "; the range is ", range.min, " to ", range.max);
+      found.push_back(outcome ? value : 1);
+    }
+    return found;
+  }
+
+  /// The axis in the first slot of the options.
+  constexpr int axis() {
+    const int value = options().scalar<int>(0);
+    require(value >= 0 && value < in().shape.rank(), in().shape, " has no axis ", value);
+    return value;
+  }
+
+  constexpr int integers(const shape& values) { return add_integers(g, {values.rank()}, values); }
+
+  constexpr int scalar(std::int64_t value, element_type type) {
+    byte_vector contents(size_of(type));
+    store_element(contents.data(), type, 0, value);
+    return g.add({.type = type, .data = g.pool.keep(std::move(contents))});
+  }
+
+  /// A tensor for a step on the way to the output.
+  constexpr int temporary(const shape& dimensions, element_type type) {
+    return g.add({out().name, type, dimensions});
+  }
+
+  /// The same elements under another shape and quantisation.
+  constexpr int view(int from, shape dimensions, quantisation meaning = {}) {
+    const tensor& source = g.tensors[from];
+    const int to = g.add({source.name, source.type, dimensions, std::move(meaning), source.data});
+    if (!g.tensors[to].constant()) g.nodes.push_back(make_reshape(g, from, to));
+    return to;
+  }
+
+  /// Adds a node that writes `to`, or else the output.
+  template <operator_type Op>
+  constexpr node& emit(vector<int> operands, attributes settings = {}, int to = none) {
+    settings.stated = true;
+    return g.nodes.push_back(
+        {kind_of<Op>, std::move(operands), {to == none ? output() : to}, settings});
+  }
+
+ private:
+  flat::file& file_;
+  block& source_;
+  const operation& operation_;
+};
+
+}  // namespace carina::tosa
+
+// carina/formats/tosa/layers.hpp
+
+/// Convolutions, matrix products, pools and resizes. Their sums stay as they are; a RESCALE
+/// follows.
+namespace carina::tosa {
+
+inline constexpr value_range steps{1, max_step};
+
+constexpr size_2d pair_in(translation& t, int slot, std::string_view what) {
+  const shape values = t.numbers(slot, what, 2, steps);
+  return {values[0], values[1]};
+}
+
+/// The options list the top, the bottom, the left and the right.
+constexpr attributes padded_by(translation& t, int slot, int least = 0) {
+  const shape amounts = t.numbers(slot, "padding", 4, {least, max_step});
+  return {.pad_before = {amounts[0], amounts[2]}, .pad_after = {amounts[1], amounts[3]}};
+}
+
+/// Input `index` under a shape, with the zero point in input `zero_point`.
+constexpr int centred(translation& t, int index, int zero_point, const shape& dimensions) {
+  return t.view(t.input(index), dimensions, zero_at(t.zero_point(zero_point, t.in(index).type)));
+}
+
+constexpr bool yields_sums(translation& t) {
+  return t.yields(t.in().type == element_type::int8 ? element_type::int32 : element_type::int64);
+}
+
+template <operator_type Op>
+constexpr void emit_sums(translation& t, vector<int> operands, attributes settings, int to = none) {
+  settings.rounds_once = true;
+  t.emit<Op>(std::move(operands), settings, to).factors = {unit_multiplier};
+}
+
+/// A single value stands for every channel's.
+constexpr int bias_of(translation& t) {
+  const int channels = t.out().shape.from_back(0);
+  if (!t.in(2).constant() || t.in(2).shape.elements() != 1 || !t.afford(channels))
+    return t.input(2);
+  byte_vector repeated;
+  for (int channel = 0; channel < channels; ++channel) repeated.append(t.in(2).data);
+  return add_constant_like(t.g, t.input(2), {channels}, std::move(repeated));
+}
+
+/// The operands are the data, the weights, the bias and two zero points.
+constexpr bool check_convolution(translation& t, int rank = 4) {
+  return t.has_rank(0, rank) && t.has_rank(1, rank) && yields_sums(t) &&
+         t.require(t.in(1).type == element_type::int8 && t.in(2).type == t.out().type,
+                   "its weights must be int8 or int4, and its bias of the type of its sums");
+}
+
+constexpr attributes convolution_window(translation& t) {
+  attributes window = padded_by(t, 0);
+  window.stride = pair_in(t, 1, "stride");
+  window.dilation = pair_in(t, 2, "dilation");
+  return window;
+}
+
+constexpr void convolution(translation& t) {
+  const attributes window = convolution_window(t);
+  if (!check_convolution(t)) return;
+  const shape image = t.in().shape;
+  const shape filter = t.in(1).shape;
+  if (!t.require(filter[3] == image[3], "filters of ", filter, " do not fit an input of ", image))
+    return;
+
+  // TOSA has no other way to write a fully connected layer.
+  if (filter.elements(1, 3) == 1 && window == attributes{} &&
+      (image.elements(1, 3) == 1 || !t.in(1).constant())) {
+    const shape rows{static_cast<int>(image.elements(0, 3)), image[3]};
+    return emit_sums<op::fully_connected>(
+        t, {centred(t, 0, 3, rows), centred(t, 1, 4, {filter[0], filter[3]}), bias_of(t)}, {});
+  }
+  emit_sums<op::conv_2d>(t, {centred(t, 0, 3, image), centred(t, 1, 4, filter), bias_of(t)},
+                         window);
+}
+
+constexpr void depthwise_convolution(translation& t) {
+  const attributes window = convolution_window(t);
+  if (!check_convolution(t)) return;
+  const shape image = t.in().shape;
+  const shape filter = t.in(1).shape;
+  if (!t.require(filter[2] == image[3], "filters of ", filter, " do not fit an input of ", image))
+    return;
+  const shape merged{1, filter[0], filter[1], filter[2] * filter[3]};
+  emit_sums<op::depthwise_conv_2d>(
+      t, {centred(t, 0, 3, image), centred(t, 1, 4, merged), bias_of(t)}, window);
+}
+
+constexpr void transposed_convolution(translation& t) {
+  const attributes added = padded_by(t, 0, -max_step);
+  const size_2d stride = pair_in(t, 1, "stride");
+  if (!check_convolution(t)) return;
+  const shape image = t.in().shape;
+  const shape filter = t.in(1).shape;
+  // The graph states what the convolution from the output back to the input would pad.
+  const attributes window{.pad_before = {-added.pad_before.h, -added.pad_before.w},
+                          .pad_after = {-added.pad_after.h, -added.pad_after.w},
+                          .stride = stride};
+  const auto along = [&](int axis, int size_2d::* part) {
+    return saturate<int>(std::int64_t{image[axis] - 1} * (stride.*part) + filter[axis] +
+                         added.pad_before.*part + added.pad_after.*part);
+  };
+  const shape size{image[0], along(1, &size_2d::h), along(2, &size_2d::w), filter[0]};
+  if (!t.require(size == t.out().shape, "its output is ", t.out().shape, ", but its inputs give ",
+                 size))
+    return;
+  emit_sums<op::transpose_conv>(
+      t, {t.integers(size), centred(t, 1, 4, filter), centred(t, 0, 3, image), bias_of(t)}, window);
+}
+
+constexpr void matrix_product(translation& t) {
+  if (!yields_sums(t) || !t.require(t.in(1).type == t.in().type, "its inputs differ in type"))
+    return;
+  const shape lhs = t.in(0).shape;
+  const shape rhs = t.in(1).shape;
+  emit_sums<op::batch_matmul>(t, {centred(t, 0, 2, lhs), centred(t, 1, 3, rhs)}, {});
+}
+
+constexpr attributes pooling_window(translation& t) {
+  attributes window = padded_by(t, 2);
+  window.window = pair_in(t, 0, "kernel");
+  window.stride = pair_in(t, 1, "stride");
+  t.require(std::max(window.pad_before.h, window.pad_after.h) < window.window.h &&
+                std::max(window.pad_before.w, window.pad_after.w) < window.window.w,
+            "its padding is as large as its kernel, ", window.window);
+  return window;
+}
+
+constexpr void max_pool(translation& t) { t.emit<op::max_pool_2d>({t.input()}, pooling_window(t)); }
+
+constexpr void average_pool(translation& t) {
+  const attributes window = pooling_window(t);
+  // Up to here TOSA's reciprocal gives the true quotient, with ties away from zero.
+  const int most = t.in().type == element_type::int8 ? 1 << 20 : 1 << 13;
+  if (!t.require(window.window.area() <= most, "its kernel is ", window.window, "; the limit for ",
+                 name_of(t.in().type), " is ", most, " values")) {
+    return;
+  }
+  t.g.tensors[t.output()].quantisation = zero_at(t.zero_point(2, t.out().type));
+  const shape image = t.in().shape;
+  t.emit<op::average_pool_2d>({centred(t, 0, 1, image)}, window);
+}
+
+/// The operands hold the scale, the offset and the border, each for rows and then for columns.
+constexpr resize_steps resize_along(translation& t, int axis) {
+  constexpr std::int64_t finest = 2048;
+  const std::int64_t n = saturate<int>(t.in(1).at(std::int64_t{2} * axis - 2));
+  const std::int64_t d = saturate<int>(t.in(1).at(std::int64_t{2} * axis - 1));
+  const std::int64_t offset = saturate<int>(t.in(2).at(axis - 1));
+  const std::int64_t border = saturate<int>(t.in(3).at(axis - 1));
+  if (!t.require(n > 0 && n <= finest && d > 0 && d < 16 * n && offset >= -n && offset < 16 * n &&
+                     border >= -16 * n && border < n,
+                 "its scale ", n, '/', d, ", offset ", offset, " or border ", border,
+                 " is out of TOSA's range")) {
+    return {};
+  }
+  const std::int64_t span = (t.in().shape[axis] - 1) * n - offset + border;
+  t.require(span == (t.out().shape[axis] - 1) * d, "its scale, offset and border do not turn ",
+            t.in().shape, " into ", t.out().shape);
+  return {static_cast<int>(n), static_cast<int>(d), static_cast<int>(offset)};
+}
+
+constexpr void resize(translation& t) {
+  constexpr std::uint32_t nearest = 1;
+  constexpr std::uint32_t bilinear = 2;
+  const auto mode = t.options().scalar<std::uint32_t>(0);
+  if (!t.has_rank(0, 4) || !t.require(t.out().shape.rank() == 4, "its output is ", t.out().shape) ||
+      !t.is_constant(1, "scale", 4) || !t.is_constant(2, "offset", 2) ||
+      !t.is_constant(3, "border", 2) ||
+      !t.require(mode == nearest || mode == bilinear, "its mode is unknown")) {
+    return;
+  }
+  const attributes geometry{.resize_rows = resize_along(t, 1),
+                            .resize_columns = resize_along(t, 2)};
+  const int size = t.integers({t.out().shape[1], t.out().shape[2]});
+  if (mode == nearest) {
+    t.emit<op::resize_nearest_neighbor>({t.input(), size}, geometry);
+  } else if (yields_sums(t)) {
+    emit_sums<op::interpolate>(t, {t.input()}, geometry);
+  }
+}
+
+}  // namespace carina::tosa
+
+// carina/formats/tosa/composites.hpp
+
+/// Operators that the graph lacks, in terms of several that it has.
+namespace carina::tosa {
+
+/// Adds a node on the way to the output, whose shape follows from its operands.
+template <operator_type Op>
+constexpr int step(translation& t, element_type type, const vector<int>& operands,
+                   const attributes& settings = {}) {
+  const int to = t.temporary({}, type);
+  if (!t.outcome) return to;
+  const result<inferred_shape> found = infer_shape(t.g, t.emit<Op>(operands, settings, to), 0);
+  if (t.require(found && *found, "its operands do not fit together"))
+    t.g.tensors[to].shape = **found;
+  t.require(static_cast<bool>(check_shape(t.g.tensors[to])), "it needs a tensor of ",
+            t.g.tensors[to].shape, ", which is too large");
+  return to;
+}
+
+/// For each frame of the output, the frames of the input under the kernel, side by side as
+/// channels.
+constexpr int stacked_frames(translation& t, int taps, const shape& pad, int stride, int dilation) {
+  const shape clip = t.in().shape;
+  const element_type type = t.in().type;
+  const int frames = t.out().shape[1];
+  const std::int64_t reach = std::int64_t{frames - 1} * stride + std::int64_t{taps - 1} * dilation;
+  if (!t.require(reach + 1 == std::int64_t{clip[1]} + pad[0] + pad[1], "its kernel does not turn ",
+                 clip, " into ", t.out().shape) ||
+      !t.afford(std::int64_t{taps} * frames)) {
+    return none;
+  }
+  const int amounts = add_integers(t.g, {5, 2}, vector{0, 0, pad[0], pad[1], 0, 0, 0, 0, 0, 0});
+  const int padded =
+      step<op::padv2>(t, type, {t.input(), amounts, t.scalar(t.zero_point(3, type), type)});
+  vector<int> parts;
+  for (int tap = 0; tap < taps && t.outcome; ++tap) {
+    vector<int> taken;
+    for (int frame = 0; frame < frames; ++frame) taken.push_back(frame * stride + tap * dilation);
+    parts.push_back(
+        step<op::gather>(t, type, {padded, add_integers(t.g, {frames}, taken)}, {.axis = 1}));
+  }
+  return step<op::concatenation>(t, type, parts, {.axis = 4});
+}
+
+/// A CONV2D over a batch of stacked frames.
+constexpr void volume_convolution(translation& t) {
+  const shape pad = t.numbers(0, "padding", 6, {0, max_step});
+  const shape stride = t.numbers(1, "stride", 3, steps);
+  const shape dilation = t.numbers(2, "dilation", 3, steps);
+  if (!check_convolution(t, 5)) return;
+  const shape clip = t.in().shape;
+  const shape filter = t.in(1).shape;
+  const shape size = t.out().shape;
+  if (!t.require(filter[4] == clip[4] && size.rank() == 5 && size[0] == clip[0], "filters of ",
+                 filter, " do not turn ", clip, " into ", size)) {
+    return;
+  }
+  const int frames = stacked_frames(t, filter[1], pad, stride[0], dilation[0]);
+  const int taps_last =
+      step<op::transpose>(t, element_type::int8, {t.input(1), t.integers({0, 2, 3, 1, 4})});
+  if (!t.outcome) return;
+  const int images = size[0] * size[1];
+  const int depth = filter[1] * filter[4];
+  const int sums = t.temporary({images, size[2], size[3], size[4]}, t.out().type);
+  emit_sums<op::conv_2d>(
+      t,
+      {t.view(frames, {images, clip[2], clip[3], depth}, zero_at(t.zero_point(3, t.in().type))),
+       t.view(taps_last, {filter[0], filter[2], filter[3], depth},
+              zero_at(t.zero_point(4, element_type::int8))),
+       bias_of(t)},
+      {.pad_before = {pad[2], pad[4]},
+       .pad_after = {pad[3], pad[5]},
+       .stride = {stride[1], stride[2]},
+       .dilation = {dilation[1], dilation[2]}},
+      sums);
+  t.g.nodes.push_back(make_reshape(t.g, sums, t.output()));
+}
+
+/// Each row of the output gathers the update whose index it matches, if there is one.
+constexpr void scatter(translation& t) {
+  using enum element_type;
+  if (!t.has_rank(0, 3) || !t.has_rank(1, 2) || !t.has_rank(2, 3)) return;
+  const shape whole = t.in().shape;
+  const int count = t.in(1).shape[1];
+  if (!t.require(t.in(1).type == int32 && t.in(1).shape[0] == whole[0] &&
+                     t.in(2).shape == shape{whole[0], count, whole[2]},
+                 "its indices and updates do not fit ", whole) ||
+      !t.afford(std::int64_t{whole[1]} + count)) {
+    return;
+  }
+  const auto positions = [&t](const shape& size) {
+    vector<int> values(size.elements());
+    std::iota(values.begin(), values.end(), 0);
+    return add_integers(t.g, size, values);
+  };
+  const int matches = step<op::equal>(
+      t, boolean, {t.view(t.input(1), {whole[0], count, 1}), positions({whole[1]})});
+  const int candidates =
+      step<op::select_v2>(t, int32, {matches, positions({count, 1}), t.scalar(0, int32)});
+  const int sources = step<op::reduce_max>(t, int32, {candidates, t.integers({1})});
+  const int updates =
+      step<op::gather>(t, t.in(2).type, {t.input(2), sources}, {.axis = 1, .batch_dims = 1});
+  const int replaced = step<op::reduce_any>(t, boolean, {matches, t.integers({1})});
+  t.emit<op::select_v2>({t.view(replaced, {whole[0], whole[1], 1}), updates, t.input()});
+}
+
+}  // namespace carina::tosa
+
+// carina/formats/tosa/elementwise.hpp
+
+/// Operators on single values, and reductions.
+namespace carina::tosa {
+
+/// For an operator that the graph has with the same operands.
+template <operator_type Op>
+constexpr void as(translation& t) {
+  t.emit<Op>(t.inputs());
+}
+
+template <operator_type Op>
+constexpr void along_axis(translation& t) {
+  t.emit<Op>({t.input(), t.integers({t.axis()})}, {.keep_dims = !std::same_as<Op, op::arg_max>});
+}
+
+constexpr void multiply(translation& t) {
+  if (!t.is_constant(2, "shift") || !t.yields(element_type::int32)) return;
+  const std::int64_t shift = t.in(2).at(0);
+  const int most = t.in().type == element_type::int32 ? 63 : 0;
+  if (t.require(shift >= 0 && shift <= most, "its shift is ", shift, "; the range is 0 to ",
+                most)) {
+    t.emit<op::plain_mul>({t.input(0), t.input(1)}, {.shift = static_cast<int>(shift)});
+  }
+}
+
+constexpr void shift_right(translation& t) {
+  t.emit<op::arithmetic_right_shift>(t.inputs(), {.rounds_shift = t.options().scalar<bool>(0)});
+}
+
+constexpr void complement(translation& t) {
+  t.emit<op::bitwise_xor>({t.input(), t.scalar(-1, t.in().type)});
+}
+
+constexpr void look_up(translation& t) {
+  const bool narrow = t.in().type == element_type::int8;
+  if (!t.is_constant(1, "table", narrow ? 256 : 513) ||
+      !t.require(t.in(1).type == t.in().type, "its table is ", name_of(t.in(1).type)) ||
+      !t.yields(narrow ? element_type::int8 : element_type::int32)) {
+    return;
+  }
+  narrow ? as<op::lookup>(t) : as<op::table>(t);
+}
+
+/// A RESCALE by one.
+constexpr void convert(translation& t, int from, attributes settings, int to = none) {
+  settings.rounds_once = true;
+  t.emit<op::rescale>({from}, settings, to).factors = {unit_multiplier};
+}
+
+constexpr void clamp(translation& t) {
+  const element_type type = t.in().type;
+  const auto bound = [&](int slot) {
+    const bytes stored = t.options().list<char>(slot).contents();
+    const bool whole = t.require(std::ssize(stored) >= size_of(type), "it lacks a bound");
+    return whole ? load_element(stored.data(), type, 0) : 0;
+  };
+  const value_range range{bound(0), bound(1)};
+  if (t.yields(type) && t.require(range.min <= range.max, "its bounds are in the wrong order")) {
+    convert(t, t.input(), {.clamp = range});
+  }
+}
+
+constexpr void negate(translation& t) {
+  using enum element_type;
+  const element_type type = t.in().type;
+  const shape size = t.in().shape;
+  const std::int32_t from = t.zero_point(1, type);
+  const std::int32_t to = t.zero_point(2, type);
+  if (!t.yields(type)) return;
+  if (type == int32) {
+    t.emit<op::plain_sub>({t.scalar(0, int32), t.input()});
+    return;
+  }
+  const int wide = t.temporary(size, int32);
+  const int negated = t.temporary(size, int32);
+  convert(t, t.input(), {.input_zero_point = from}, wide);
+  t.emit<op::plain_sub>({t.scalar(0, int32), wide}, {}, negated);
+  convert(t, negated, {.output_zero_point = to});
+}
+
+/// TFLite's ABS would have to wrap for the least value.
+constexpr void magnitude(translation& t) {
+  const int negated = t.temporary(t.in().shape, element_type::int32);
+  t.emit<op::plain_sub>({t.scalar(0, element_type::int32), t.input()}, {}, negated);
+  t.emit<op::maximum>({t.input(), negated});
+}
+
+/// TOSA's tensors have no sign; an operator says how it reads them.
+constexpr element_type unsigned_form(translation& t, element_type type) {
+  t.require(size_of(type) <= 2, "only 8- and 16-bit values can be unsigned");
+  return size_of(type) == 1 ? element_type::uint8 : element_type::uint16;
+}
+
+/// An input of the graph that is read only this way takes the unsigned type itself.
+constexpr int unsigned_input(translation& t) {
+  const element_type type = unsigned_form(t, t.in().type);
+  if (t.is_imported(t.input()) && t.has_one_use(t.input())) {
+    t.g.tensors[t.input()].type = type;
+    return t.input();
+  }
+  const int read = t.temporary(t.in().shape, type);
+  t.emit<op::cast>({t.input()}, {}, read);
+  return read;
+}
+
+/// Likewise an output of the graph. Any other needs a cast from the tensor that this returns.
+constexpr int unsigned_output(translation& t) {
+  const element_type type = unsigned_form(t, t.out().type);
+  if (!t.is_exported(t.output()) || !t.has_one_use(t.output()))
+    return t.temporary(t.out().shape, type);
+  t.g.tensors[t.output()].type = type;
+  return t.output();
+}
+
+constexpr void cast(translation& t) {
+  t.emit<op::cast>({t.options().scalar<bool>(0) ? unsigned_input(t) : t.input()});
+}
+
+constexpr vector<quantised_multiplier> factors_of(translation& t, bool per_channel) {
+  const int count = per_channel ? t.in().shape.from_back(0) : 1;
+  vector<quantised_multiplier> factors;
+  if (!t.is_constant(1, "multiplier", count) || !t.is_constant(2, "shift", count) ||
+      !t.afford(count))
+    return factors;
+  const std::int64_t greatest = t.in().type == element_type::int64 ? INT16_MAX : INT32_MAX;
+  for (int channel = 0; channel < count && t.outcome; ++channel) {
+    const std::int64_t multiplier = t.in(1).at(channel);
+    const std::int64_t shift = t.in(2).at(channel);
+    if (t.require(multiplier >= 0 && multiplier <= greatest && shift >= 2 && shift <= 62,
+                  "its multiplier ", multiplier, " or its shift ", shift,
+                  " is out of TOSA's range")) {
+      factors.push_back({static_cast<std::int32_t>(multiplier), 31 - static_cast<int>(shift)});
+    }
+  }
+  return factors;
+}
+
+constexpr void rescale(translation& t) {
+  enum slot : std::uint8_t { scale_32, rounding, per_channel, input_unsigned, output_unsigned };
+  // An inexact rounding may give either of the others' results.
+  enum mode : std::uint8_t { single = 1, inexact, twice };
+  const flat::table& options = t.options();
+  const auto how = options.scalar<std::uint32_t>(rounding);
+  t.require(how == single || how == inexact || (how == twice && options.scalar<bool>(scale_32)),
+            "its rounding mode is unknown, or needs a 32-bit multiplier");
+  vector<quantised_multiplier> factors = factors_of(t, options.scalar<bool>(per_channel));
+  const int from = options.scalar<bool>(input_unsigned) ? unsigned_input(t) : t.input();
+  const int to = options.scalar<bool>(output_unsigned) ? unsigned_output(t) : t.output();
+  // The second rounding needs a shift of over 31 bits.
+  const auto is_short = [](quantised_multiplier factor) { return factor.shift >= 0; };
+  const attributes settings{.rounds_once = how != twice || std::ranges::all_of(factors, is_short),
+                            .input_zero_point = t.zero_point(3, t.g.tensors[from].type),
+                            .output_zero_point = t.zero_point(4, t.g.tensors[to].type)};
+  t.emit<op::rescale>({from}, settings, to).factors = std::move(factors);
+  if (to != t.output()) t.emit<op::cast>({to});
+}
+
+}  // namespace carina::tosa
+
+// carina/formats/tosa/movement.hpp
+
+/// Constants, and operators that only move values.
+namespace carina::tosa {
+
+constexpr void constant(translation& t) {
+  t.require(t.out().constant() || t.out().shape.elements() == 0, "it has no data");
+}
+
+/// A reshaped constant is one too, as operators need it to be for their parameters.
+constexpr void reshape(translation& t) {
+  if (!t.yields(t.in().type) ||
+      !t.require(t.in().shape.elements() == t.out().shape.elements(), "it cannot turn ",
+                 t.in().shape, " into ", t.out().shape)) {
+    return;
+  }
+  if (t.in().constant() && !t.is_exported(t.output())) {
+    t.g.tensors[t.output()].data = t.in().data;
+  } else {
+    t.g.nodes.push_back(make_reshape(t.g, t.input(), t.output()));
+  }
+}
+
+constexpr void concatenate(translation& t) {
+  t.emit<op::concatenation>(t.inputs(), {.axis = t.axis()});
+}
+
+constexpr void pad(translation& t) {
+  const int rank = t.in().shape.rank();
+  if (!t.is_constant(1, "padding", std::int64_t{2} * rank) || !t.is_constant(2, "value")) return;
+  t.emit<op::padv2>({t.input(), t.view(t.input(1), {rank, 2}), t.input(2)});
+}
+
+constexpr void transpose(translation& t) {
+  const int rank = t.in().shape.rank();
+  t.emit<op::transpose>({t.input(), t.integers(t.numbers(0, "permutation", rank, {0, rank - 1}))});
+}
+
+constexpr void gather(translation& t) {
+  if (t.has_rank(0, 3) && t.has_rank(1, 2))
+    t.emit<op::gather>(t.inputs(), {.axis = 1, .batch_dims = 1});
+}
+
+}  // namespace carina::tosa
+
+// carina/formats/tosa_reader.hpp
+
+namespace carina {
+namespace tosa {
+
+constexpr unsigned set_of(std::initializer_list<element_type> types) {
+  unsigned set = 0;
+  for (const element_type type : types) set |= 1U << static_cast<int>(type);
+  return set;
+}
+
+inline constexpr unsigned booleans = set_of({element_type::boolean});
+inline constexpr unsigned narrow = set_of({element_type::int8, element_type::int16});
+inline constexpr unsigned wide = set_of({element_type::int32});
+inline constexpr unsigned integers = narrow | wide;
+inline constexpr unsigned sums = set_of({element_type::int64});
+inline constexpr unsigned anything = booleans | integers | sums;
+
+struct operator_form {
+  std::string_view name;
+  void (*translate)(translation&) = nullptr;  ///< Null for what an Ethos-U is not given.
+  int inputs = 0;
+  unsigned types = anything;  ///< Those that the first input may have.
+};
+
+/// TOSA 1.0's operators, each at its code.
+// clang-format off
+inline constexpr operator_form operator_forms[] = {
+    {"an unknown operator"},
+    {"ARGMAX", along_axis<op::arg_max>, 1, narrow},
+    {"AVG_POOL2D", average_pool, 3, narrow},
+    {"CONV2D", convolution, 5, narrow},
+    {"CONV3D", volume_convolution, 5, narrow},
+    {"DEPTHWISE_CONV2D", depthwise_convolution, 5, narrow},
+    {"FFT2D"},
+    {"MATMUL", matrix_product, 4, narrow},
+    {"MAX_POOL2D", max_pool, 1, narrow},
+    {"RFFT2D"},
+    {"TRANSPOSE_CONV2D", transposed_convolution, 5, narrow},
+    {"CLAMP", clamp, 1, narrow},
+    {"ERF"}, {"SIGMOID"}, {"TANH"},
+    {"ADD", as<op::plain_add>, 2, wide},
+    {"ARITHMETIC_RIGHT_SHIFT", shift_right, 2, integers},
+    {"BITWISE_AND", as<op::bitwise_and>, 2, integers},
+    {"BITWISE_OR", as<op::bitwise_or>, 2, integers},
+    {"BITWISE_XOR", as<op::bitwise_xor>, 2, integers},
+    {"INTDIV", as<op::div>, 2, wide},
+    {"LOGICAL_AND", as<op::logical_and>, 2, booleans},
+    {"LOGICAL_LEFT_SHIFT", as<op::logical_left_shift>, 2, integers},
+    {"LOGICAL_RIGHT_SHIFT", as<op::logical_right_shift>, 2, integers},
+    {"LOGICAL_OR", as<op::logical_or>, 2, booleans},
+    {"LOGICAL_XOR", as<op::not_equal>, 2, booleans},
+    {"MAXIMUM", as<op::maximum>, 2, integers},
+    {"MINIMUM", as<op::minimum>, 2, integers},
+    {"MUL", multiply, 3, integers},
+    {"POW"},
+    {"SUB", as<op::plain_sub>, 2, wide},
+    {"TABLE", look_up, 2, narrow},
+    {"ABS", magnitude, 1, wide},
+    {"BITWISE_NOT", complement, 1, integers},
+    {"CEIL"},
+    {"CLZ", as<op::clz>, 1, wide},
+    {"COS"}, {"EXP"}, {"FLOOR"}, {"LOG"},
+    {"LOGICAL_NOT", as<op::logical_not>, 1, booleans},
+    {"NEGATE", negate, 3, integers},
+    {"RECIPROCAL"}, {"RSQRT"}, {"SIN"},
+    {"SELECT", as<op::select_v2>, 3, booleans},
+    {"EQUAL", as<op::equal>, 2, wide},
+    {"GREATER", as<op::greater>, 2, wide},
+    {"GREATER_EQUAL", as<op::greater_equal>, 2, wide},
+    {"REDUCE_ALL", along_axis<op::reduce_all>, 1, booleans},
+    {"REDUCE_ANY", along_axis<op::reduce_any>, 1, booleans},
+    {"REDUCE_MAX", along_axis<op::reduce_max>, 1, integers},
+    {"REDUCE_MIN", along_axis<op::reduce_min>, 1, integers},
+    {"REDUCE_PRODUCT"},
+    {"REDUCE_SUM", along_axis<op::plain_sum>, 1, wide},
+    {"CONCAT", concatenate, op::many},
+    {"PAD", pad, 3},
+    {"RESHAPE", reshape, 2},
+    {"REVERSE", along_axis<op::reverse_v2>, 1},
+    {"SLICE", as<op::slice>, 3},
+    {"TILE", as<op::tile>, 2},
+    {"TRANSPOSE", transpose, 1},
+    {"GATHER", gather, 2},
+    {"SCATTER", scatter, 3, integers},
+    {"RESIZE", resize, 4, narrow},
+    {"CAST", cast, 1, booleans | integers},
+    {"RESCALE", rescale, 5, integers | sums},
+    {"CONST", constant},
+    {"IDENTITY", reshape, 1},
+    {"CUSTOM"}, {"COND_IF"}, {"WHILE_LOOP"}, {"VARIABLE"}, {"VARIABLE_WRITE"}, {"VARIABLE_READ"},
+    {"CONST_SHAPE", constant},
+};
+// clang-format on
+
+constexpr void translate(translation& t, const operator_form& form) {
+  const int count = t.inputs().count();
+  if (t.require(form.translate != nullptr,
+                "Carina cannot put it on the NPU, and TOSA has no CPU fallback") &&
+      t.require(form.inputs == op::many ? count > 0 : count == form.inputs, "it has ", count,
+                " inputs") &&
+      (count == 0 || t.require((form.types & set_of({t.in().type})) != 0,
+                               "TOSA does not define it for ", name_of(t.in().type)))) {
+    form.translate(t);
+  }
+}
+
+/// The runtime expects the NPU to write every output, even one that is a constant, an input or
+/// another output. ExecuTorch makes whole graphs of the first kind.
+constexpr void copy_shared_outputs(block& source) {
+  graph& g = source.g;
+  vector<bool> taken = source.imported;
+  for (int& output : g.outputs) {
+    if (!std::exchange(taken[output], true) && !g.tensors[output].constant()) continue;
+    tensor copy = g.tensors[output];
+    copy.data = {};
+    const int original = std::exchange(output, g.add(std::move(copy)));
+    g.nodes.push_back(make_reshape(g, original, output));
+  }
+}
+
+constexpr status translate(flat::file& file, block& source) {
+  for (const operation& each : source.operations) {
+    const operator_form& form =
+        operator_forms[each.code < std::size(operator_forms) ? each.code : 0];
+    if (each.outputs.empty()) return fail(form.name, " has no output, or needs an extension");
+    const int first = source.g.nodes.count();
+    translation t{file, source, each};
+    if (t.require(each.outputs.size() == 1 || form.translate == nullptr, "it has several outputs"))
+      translate(t, form);
+    if (!t.outcome) return fail(form.name, " that writes '", t.out().name, "': ", t.outcome.why);
+    for (int i = first; i < source.g.nodes.count(); ++i) source.g.nodes[i].source = each.position;
+    if (source.g.nodes.size() > max_operators) {
+      return fail("the model has more than the limit of ", max_operators, " operators");
+    }
+  }
+  copy_shared_outputs(source);
+  return {};
+}
+
+}  // namespace tosa
+
+/// Reads and validates a `.tosa` file of the integer profile. The model borrows from `contents`.
+///
+/// The translation is literal, so the reference interpreter runs the file as TOSA defines it, and
+/// `verify` also checks what `fuse_rescales` makes of it.
+constexpr result<model> read_tosa(bytes contents) {
+  if (!flat::has_identifier(contents, tosa::identifier)) return fail("not a TOSA file");
+  flat::file file{contents};
+  tosa::block source{file};
+  status outcome = source.read();
+  if (outcome && file.soundness()) outcome = tosa::translate(file, source);
+  // Damage comes first, since it makes nonsense of everything read after it.
+  if (status sound = file.soundness(); !sound) return sound;
+  if (!outcome) return outcome;
+  model loaded;
+  loaded.graphs.push_back(std::move(source.g));
+  if (status valid = validate(loaded); !valid) return valid;
+  return loaded;
+}
+
+}  // namespace carina
+
+// carina/formats/model_reader.hpp
+
+namespace carina {
+
+/// Reads a `.tflite` or a `.tosa` file, whichever `contents` is. The model borrows from it.
+/// `added` is as in `read_tflite`.
+constexpr result<model> read_model(bytes contents,
+                                   std::span<const operator_definition> added = {}) {
+  if (flat::has_identifier(contents, tosa::identifier)) return read_tosa(contents);
+  return read_tflite(contents, added);
 }
 
 }  // namespace carina
@@ -8018,12 +9710,11 @@ struct view {
     return result;
   }
 
-  /// Every `step`-th row and column, from the first.
-  constexpr view stepped(size_2d step) const {
+  /// An axis of one element has no direction, so this gives it a stride that does not suggest one.
+  constexpr view without_idle_reversals() const {
     view result = *this;
-    result.shape = {(shape.h - 1) / step.h + 1, (shape.w - 1) / step.w + 1, shape.c};
-    result.stride_y *= step.h;
-    result.stride_x *= step.w;
+    if (shape.w == 1 && stride_x < 0) result.stride_x = pixel_bytes();
+    if (shape.h == 1 && stride_y < 0) result.stride_y = -stride_y;
     return result;
   }
 
@@ -8177,6 +9868,9 @@ struct window {
   friend constexpr bool operator==(const window&, const window&) = default;
 };
 
+/// What a scale stream holds for each channel: a bias, a multiplier and a shift.
+inline constexpr int scale_record_bytes = 10;
+
 /// Multiplies by `multiplier / 2^shift`.
 struct scaling {
   std::uint32_t multiplier = 1;
@@ -8197,15 +9891,6 @@ enum class curve : std::uint8_t { identity, table, tanh, sigmoid };
 enum class role : std::uint8_t { ifm, ifm2, ofm };
 
 inline constexpr role roles[] = {role::ifm, role::ifm2, role::ofm};
-
-/// Where a resize finds its outputs along one axis, in equal fractions of an input pixel.
-struct resize_steps {
-  int per_input = 1;
-  int per_output = 1;
-  int first = 0;  ///< Less than one input pixel from 0.
-
-  friend constexpr bool operator==(resize_steps, resize_steps) = default;
-};
 
 /// One operation over whole feature maps, with all its arithmetic spelt out.
 ///
@@ -8228,7 +9913,7 @@ struct primitive {
   bool row_by_row = false;
   /// U85, for a 1x1 `sum_pool`: the columns of `ifm` are the channels of `ofm`, and the reverse.
   bool transposes = false;
-  resize_steps resize_rows{};
+  resize_steps resize_rows{};  ///< Starts less than one input pixel from 0.
   resize_steps resize_columns{};
 
   std::int32_t scalar = 0;
@@ -8236,7 +9921,8 @@ struct primitive {
   npu::operand_scaling operand_scaling = operand_scaling::both_16_bit;
   /// As in the OPA_SCALE register: for the first operand if `both_16_bit`, else for the one named.
   scaling operand_scale{};
-  scaling second_operand_scale{};  ///< Only if `both_16_bit`.
+  scaling second_operand_scale{};                           ///< Only if `both_16_bit`.
+  npu::rounding operand_rounding = rounding::double_round;  ///< Unless `both_16_bit`.
   /// A U85 takes any two operand scales, each with a left shift of so many bits folded into it.
   int operand_headroom = 0;
 
@@ -8358,6 +10044,13 @@ struct filter {
   }
 };
 
+/// For rows and columns exchanged.
+constexpr filter transposed(filter f) {
+  std::swap(f.step.y, f.step.x);
+  std::swap(f.size.h, f.size.w);
+  return f;
+}
+
 }  // namespace carina::npu
 
 // carina/npu/program/program.hpp
@@ -8403,6 +10096,2616 @@ struct program {
   vector<int> buffer_of{};
   byte_pool pool{};
   bool frugal = false;  ///< Passes spend cycles on it to save SRAM.
+};
+
+}  // namespace carina::npu
+
+// carina/npu/properties.hpp
+
+/// The states that passes bring a compilation into, once its graph is rewritten.
+namespace carina {
+
+/// Each node is either primitives or a CPU node.
+struct lowered {};
+/// The program is sorted into phases, and knows which buffers the CPU sees.
+struct partitioned {};
+/// The dataflow and the constant store describe the program.
+struct analysed {};
+/// Stripes, blocks, loads and addresses are chosen, within the limit on SRAM.
+struct scheduled {};
+/// The result is complete.
+struct emitted {};
+
+}  // namespace carina
+
+// carina/pipeline/pipeline.hpp
+
+namespace carina {
+
+/// A set of states that a compilation can be in. Any type can serve as a property.
+template <class... Properties>
+struct properties {
+  template <class Property>
+  static constexpr bool has = (std::is_same_v<Property, Properties> || ...);
+};
+
+/// A step of the compiler, with its contract and a static `run` that returns a `status`.
+///
+/// `run` takes the whole state of a compilation or, if the pass only rewrites it, the `graph&`.
+template <class Pass>
+concept pass = requires {
+  typename Pass::needs;
+  typename Pass::provides;
+  typename Pass::invalidates;
+};
+
+/// True when one of `Passes` provides `Property` and no later one invalidates it.
+template <class Property, class... Passes>
+inline constexpr bool holds_after = [] {
+  bool holds = false;
+  [[maybe_unused]] const auto apply = [&holds](bool provided, bool invalidated) {
+    holds = provided || (holds && !invalidated);
+  };
+  (apply(Passes::provides::template has<Property>, Passes::invalidates::template has<Property>),
+   ...);
+  return holds;
+}();
+
+/// Exists so that the compiler's message names the pass and the property.
+template <class Pass, class Property, bool Holds>
+struct need {
+  static_assert(Holds, "carina: Pass needs Property, which does not hold at this point");
+};
+
+/// Passes joined with `|`. A pass whose needs are not met stops the build where it is joined.
+template <pass... Passes>
+class pipeline {
+ public:
+  template <class Property>
+  static constexpr bool provides = holds_after<Property, Passes...>;
+
+  template <pass Next>
+  constexpr auto operator|(Next /*next*/) const {
+    check<Next>(typename Next::needs{});
+    return pipeline<Passes..., Next>{};
+  }
+
+  template <pass... Rest>
+  constexpr auto operator|(pipeline<Rest...> /*rest*/) const {
+    return (*this | ... | Rest{});
+  }
+
+  /// Runs the passes in order, up to the first that fails.
+  static constexpr status run([[maybe_unused]] auto& state) {
+    status outcome;
+    static_cast<void>((static_cast<bool>(outcome = run_pass<Passes>(state)) && ...));
+    return outcome;
+  }
+
+ private:
+  template <class Next, class... Needs>
+  static constexpr auto check(properties<Needs...> /*needs*/) {
+    (static_cast<void>(need<Next, Needs, holds_after<Needs, Passes...>>{}), ...);
+  }
+
+  template <class Pass>
+  static constexpr status run_pass(auto& state) {
+    if constexpr (requires { Pass::run(state); }) {
+      return Pass::run(state);
+    } else {
+      return Pass::run(state.graph);
+    }
+  }
+};
+
+}  // namespace carina
+
+// carina/npu/optimise/program_pass.hpp
+
+namespace carina::npu {
+
+/// A pass that keeps the meaning of each version of the program, and improves it by
+/// `Pass::improve(program&, const target&)`.
+template <class Pass>
+struct program_pass {  // NOLINT(bugprone-crtp-constructor-accessibility): passes are aggregates.
+  using needs = properties<partitioned>;
+  using provides = properties<>;
+  using invalidates = properties<analysed, scheduled, emitted>;
+
+  static constexpr status run(auto& compilation) {
+    for (auto& version : compilation.versions) Pass::improve(version.program, compilation.target);
+    return {};
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/program/uses.hpp
+
+namespace carina::npu {
+
+/// One operand of one primitive.
+struct use {
+  int primitive = none;
+  npu::role role = role::ifm;
+
+  constexpr bool writes() const { return role == role::ofm; }
+  constexpr view& in(program& p) const {
+    return *p.primitives[primitive].views()[static_cast<std::size_t>(role)];
+  }
+  constexpr const view& in(const program& p) const { return p.primitives[primitive].view_of(role); }
+};
+
+struct buffer_uses {
+  vector<use> writes{};
+  vector<use> reads{};
+};
+
+/// For each buffer, the primitives that touch it, in program order.
+constexpr vector<buffer_uses> find_uses(const program& p) {
+  vector<buffer_uses> uses(p.buffers.size());
+  for (int index = 0; index < p.primitives.count(); ++index) {
+    for (const role which : roles) {
+      const view& v = p.primitives[index].view_of(which);
+      if (!v.present()) continue;
+      buffer_uses& of_buffer = uses[v.buffer];
+      (which == role::ofm ? of_buffer.writes : of_buffer.reads).push_back({index, which});
+    }
+  }
+  return uses;
+}
+
+/// True when the view is all of its buffer, in order.
+constexpr bool covers_buffer(const view& v, const program& p) {
+  return v.dense() && v.size_bytes() == p.buffers[v.buffer].size_bytes;
+}
+
+}  // namespace carina::npu
+
+// carina/npu/optimise/accumulate_rows.hpp
+
+// A global average, or a fully connected layer over a flattened image, needs all of its input at
+// once. Summed a row at a time into an int32 total instead, that input can stream.
+namespace carina::npu {
+
+namespace detail {
+
+class row_accumulator {
+ public:
+  constexpr row_accumulator(program& p, std::int64_t least_bytes)
+      : program_{p}, uses_{find_uses(p)}, least_bytes_{least_bytes} {}
+
+  constexpr void run() {
+    const vector<primitive>& all = program_.primitives;
+    for (int index = 0; index < all.count(); ++index) {
+      primitive whole = all[index];
+      const bool pair = index + 1 < all.count() && is_two_stage_average(all[index], all[index + 1]);
+      if (pair) {
+        whole = all[index + 1];
+        whole.ifm = all[index].ifm;
+        whole.window.size.h = whole.ifm.shape.h;
+      }
+      const int rows = rows_to_split(whole);
+      if (rows == 0) {
+        rewritten_.push_back(all[index]);
+        continue;
+      }
+      split(whole, rows);
+      if (pair) ++index;
+    }
+    program_.primitives = std::move(rewritten_);
+  }
+
+ private:
+  static constexpr int least_rows = 4;
+  /// Each row takes commands, and with a filter so does each output that has a scale of its own.
+  static constexpr int most_rows = 64;
+  static constexpr int most_scales = 16;
+
+  /// Lowering sums a global average down the columns and then across, which is faster.
+  constexpr bool is_two_stage_average(const primitive& down, const primitive& across) const {
+    return down.operation == operation::average_pool && across.operation == down.operation &&
+           down.window.size == size_2d{down.ifm.shape.h, 1} && down.ofm == across.ifm &&
+           down.ofm.shape == extent{1, down.ifm.shape.w, down.ifm.shape.c} &&
+           down.pad == size_2d{0, 0} && down.output_scale == scaling{} &&
+           down.curve == curve::identity && !down.clamps() && sum_is_exact(down) &&
+           program_.buffers[down.ofm.buffer].internal() && uses_[down.ofm.buffer].reads.size() == 1;
+  }
+
+  static constexpr bool sum_is_exact(const primitive& down) {
+    const value_range in = range_of(down.ifm.type);
+    const value_range out = range_of(down.ofm.type);
+    const auto sum_of = [&](std::int64_t value) {
+      return (value - down.ifm.zero_point) * down.ifm.shape.h + down.ofm.zero_point;
+    };
+    return sum_of(in.min) >= out.min && sum_of(in.max) <= out.max;
+  }
+
+  /// The rows in which the producer makes the input, or 0 if the primitive should stay as it is.
+  constexpr int rows_to_split(const primitive& p) const {
+    const buffer& input = program_.buffers[p.ifm.buffer];
+    const buffer_uses& uses = uses_[p.ifm.buffer];
+    if (p.ofm.shape.h != 1 || p.ofm.shape.w != 1 || p.curve != curve::identity || p.chain != none ||
+        !input.internal() || input.size_bytes < least_bytes_ || uses.reads.size() != 1 ||
+        uses.writes.empty() || !covers_buffer(p.ifm, program_) ||
+        p.window != window{{p.ifm.shape.h, p.ifm.shape.w}, p.window.stride} ||
+        p.pad != size_2d{0, 0}) {
+      return 0;
+    }
+    int rows = 0;
+    if (p.operation == operation::average_pool) rows = p.ifm.shape.h;
+    if (p.operation == operation::convolution && p.window.size == size_2d{} && sums_fit_int32(p)) {
+      rows = uses.writes[0].in(program_).shape.h;
+      if (p.ifm.shape.c % rows != 0 || (!has_one_scale(p) && p.ofm.shape.c > most_scales)) rows = 0;
+    }
+    return rows >= least_rows && rows <= most_rows ? rows : 0;
+  }
+
+  constexpr bool sums_fit_int32(const primitive& p) const {
+    const filter& f = program_.filters[p.filter];
+    const int largest_weight = f.type == element_type::int8 && f.zero_point == 0 ? 128 : 255;
+    const std::int64_t room = INT32_MAX - std::int64_t{255} * largest_weight * f.inputs;
+    return p.ifm.element_bytes() == 1 &&
+           std::all_of(f.channels.begin(), f.channels.end(), [room](const channel_scale& c) {
+             return -room <= c.bias && c.bias <= room;
+           });
+  }
+
+  constexpr bool has_one_scale(const primitive& p) const {
+    if (p.filter == none) return true;
+    const vector<channel_scale>& all = program_.filters[p.filter].channels;
+    return std::all_of(all.begin(), all.end(),
+                       [&](const channel_scale& c) { return c.scaling == all[0].scaling; });
+  }
+
+  constexpr view int32_map(const primitive& p, int rows, bytes data = {}) {
+    const extent size{rows, 1, p.ofm.shape.c};
+    program_.buffers.push_back({.size_bytes = 4 * size.elements(),
+                                .data = data,
+                                .tensor = program_.buffers[p.ofm.buffer].tensor});
+    return view{program_.buffers.count() - 1, element_type::int32}.reshaped(size);
+  }
+
+  constexpr primitive& add(const primitive& like, operation op, view ifm, view ifm2, view ofm) {
+    return rewritten_.push_back({.operation = op,
+                                 .ifm = ifm,
+                                 .ifm2 = ifm2,
+                                 .ofm = ofm,
+                                 .node = like.node,
+                                 .phase = like.phase});
+  }
+
+  constexpr void split(const primitive& p, int rows) {
+    const view total = int32_map(p, 1);
+    start_from_bias(p, total);
+    const view partial = int32_map(p, rows);
+    primitive& row_sums = add(p, p.operation, p.ifm, {}, partial);
+    if (p.filter == none) {
+      row_sums.window.size = {1, p.ifm.shape.w};
+    } else {
+      row_sums.ifm = p.ifm.reshaped({rows, 1, p.ifm.shape.c / rows});
+      row_sums.filter = add_row_filters(p.filter, rows);
+      row_sums.row_by_row = true;
+    }
+    view same_total = total;
+    same_total.shape.h = rows;
+    same_total.stride_y = 0;
+    add(p, operation::add, partial, total, same_total).row_by_row = true;
+    scale(p, total);
+  }
+
+  constexpr void start_from_bias(const primitive& p, const view& total) {
+    byte_vector biases;
+    for (int c = 0; c < p.ofm.shape.c; ++c) {
+      append_integer(biases,
+                     static_cast<std::int32_t>(
+                         p.filter == none ? 0 : program_.filters[p.filter].channels[c].bias));
+    }
+    // There is no copy of int32 values, but their halves can be copied.
+    const auto halves = [](view v) {
+      v.type = element_type::int16;
+      return v.reshaped({1, 2, v.shape.c});
+    };
+    const view source = int32_map(p, 1, program_.pool.keep(std::move(biases)));
+    add(p, operation::max_pool, halves(source), {}, halves(total));
+  }
+
+  constexpr int add_row_filters(int whole, int rows) {
+    filter part = program_.filters[whole];
+    part.inputs /= rows;
+    std::fill(part.channels.begin(), part.channels.end(), channel_scale{});
+    for (int row = 0; row < rows; ++row, part.first += part.inputs * part.step.input) {
+      program_.filters.push_back(part);
+    }
+    return program_.filters.count() - rows;
+  }
+
+  /// REDUCE_SUM, here over one channel, is the only operation that scales an int32 input.
+  constexpr void scale(const primitive& p, const view& total) {
+    const int width = has_one_scale(p) ? p.ofm.shape.c : 1;
+    const auto as_pixels = [width](const view& v, int first) {
+      return v.part({0, 0, first}, {1, 1, width}).reshaped({1, width, 1});
+    };
+    for (int first = 0; first < p.ofm.shape.c; first += width) {
+      primitive& last =
+          add(p, operation::reduce_sum, as_pixels(total, first), {}, as_pixels(p.ofm, first));
+      last.output_scale =
+          p.filter == none ? p.output_scale : program_.filters[p.filter].channels[first].scaling;
+      last.rounding = p.rounding;
+      last.clamp = p.clamp;
+    }
+  }
+
+  program& program_;
+  vector<buffer_uses> uses_;
+  std::int64_t least_bytes_;
+  vector<primitive> rewritten_;
+};
+
+}  // namespace detail
+
+/// Touches only inputs that are large beside the tensors that must be whole in any case.
+struct accumulate_rows : program_pass<accumulate_rows> {
+  static constexpr void improve(program& p, const target& /*t*/) {
+    if (!p.frugal) return;
+    std::int64_t largest_visible = 0;
+    for (const buffer& b : p.buffers) {
+      if (b.visible_as != none && !b.constant())
+        largest_visible = std::max(largest_visible, b.size_bytes);
+    }
+    detail::row_accumulator{p, std::max<std::int64_t>(largest_visible, 2048)}.run();
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/optimise/elide_copies.hpp
+
+// Replaces copies by views: a producer writes straight into its part of a concatenation, and a
+// consumer reads its slice from where it already is.
+namespace carina::npu {
+
+namespace detail {
+
+/// Maps a buffer, which the view `whole` covers, onto the view `home` of the same shape.
+class relocation {
+ public:
+  constexpr relocation(const view& whole, const view& home)
+      : home_{home},
+        run_bytes_{home.dense() ? whole.size_bytes()
+                                : whole.pixel_bytes() * (home.dense_pixels() ? whole.shape.w : 1)},
+        row_bytes_{std::max(run_bytes_, whole.pixel_bytes() * whole.shape.w)} {}
+
+  /// Where the bytes of `v` are in their new home, if one view can still reach them.
+  constexpr std::optional<view> operator()(view v) const {
+    if (v.shape.h == 1) v.stride_y = 0;
+    if (v.shape.w == 1) v.stride_x = 0;
+    if (!home_.dense() && !keeps_strides(v)) return {};
+    v.buffer = home_.buffer;
+    v.offset = home_.offset + moved(v.offset);
+    v.stride_x = v.shape.w == 1 ? v.pixel_bytes() : moved(v.stride_x);
+    v.stride_y = v.shape.h == 1 ? v.shape.w * v.stride_x : moved(v.stride_y);
+    const int size = v.element_bytes();
+    if (v.offset % size != 0 || v.stride_y % size != 0 || v.stride_x % size != 0) return {};
+    return v.without_idle_reversals();
+  }
+
+ private:
+  /// A view stays strided if stepping through it never carries from a run of adjacent bytes into
+  /// the next, nor from a row into the next.
+  constexpr bool keeps_strides(const view& v) const {
+    if (std::min({v.stride_y, v.stride_x, home_.stride_y, home_.stride_x}) < 0) return false;
+    const auto last_within = [&v](std::int64_t period) {
+      return v.offset % period + (v.shape.h - 1) * (v.stride_y % period) +
+                 (v.shape.w - 1) * (v.stride_x % period) + v.pixel_bytes() <=
+             period;
+    };
+    return last_within(run_bytes_) && last_within(row_bytes_);
+  }
+
+  constexpr std::int64_t moved(std::int64_t distance) const {
+    if (home_.dense()) return distance;
+    return distance / row_bytes_ * home_.stride_y +
+           distance % row_bytes_ / run_bytes_ * home_.stride_x + distance % run_bytes_;
+  }
+
+  view home_;
+  std::int64_t run_bytes_;
+  std::int64_t row_bytes_;
+};
+
+class copy_elider {
+ public:
+  constexpr explicit copy_elider(program& p) : program_{p}, uses_{find_uses(p)}, work_before_{0} {
+    for (const primitive& each : p.primitives) {
+      work_before_.push_back(work_before_.back() + (each.is_copy() ? 0 : 1));
+    }
+  }
+
+  constexpr void run() {
+    for (int index = 0; index < program_.primitives.count(); ++index) {
+      const primitive& copy = program_.primitives[index];
+      if (!copy.is_copy() || copy.ifm.buffer == copy.ofm.buffer) continue;
+      if (buffer_of(copy.ifm).variable || buffer_of(copy.ofm).variable) continue;
+      if (!read_from_source(index)) write_to_destination(index);
+    }
+    program_.primitives.erase_if([](const primitive& each) { return !each.ofm.present(); });
+  }
+
+ private:
+  constexpr const buffer& buffer_of(const view& v) const { return program_.buffers[v.buffer]; }
+  constexpr bool removed(use u) const { return !program_.primitives[u.primitive].ofm.present(); }
+  constexpr bool replaceable(const view& v) const {
+    return buffer_of(v).internal() && covers_buffer(v, program_);
+  }
+
+  /// The first and the last primitive of those that remain.
+  constexpr interval span_of(const vector<use>& uses) const {
+    interval span{program_.primitives.count(), 0};
+    for (const use u : uses) {
+      if (!removed(u)) span = {std::min(span.begin, u.primitive), std::max(span.end, u.primitive)};
+    }
+    return span;
+  }
+
+  /// Whether it is worth holding all of `home`'s buffer, not just `home`, while the primitives
+  /// strictly between `from` and `to` run. Adjacent rows can be held alone.
+  constexpr bool worth_holding(const view& home, int from, int to) const {
+    if (home.dense() || to <= from + 1 || work_before_[to] == work_before_[from + 1]) return true;
+    const std::int64_t size = buffer_of(home).size_bytes;
+    return program_.frugal ? 4 * home.size_bytes() >= 3 * size : 8 * home.size_bytes() >= size;
+  }
+
+  constexpr bool read_from_source(int index) {
+    const primitive& copy = program_.primitives[index];
+    // Constants are slower to read again than a copy of them.
+    if (!replaceable(copy.ofm) || buffer_of(copy.ifm).constant()) return false;
+    const int source_dies = span_of(uses_[copy.ifm.buffer].reads).end;
+    return worth_holding(copy.ifm, source_dies, span_of(uses_[copy.ofm.buffer].reads).end) &&
+           replace(index, copy.ofm, copy.ifm);
+  }
+
+  constexpr bool write_to_destination(int index) {
+    const primitive& copy = program_.primitives[index];
+    if (!replaceable(copy.ifm)) return false;
+    const int source_born = span_of(uses_[copy.ifm.buffer].writes).begin;
+    if (program_.primitives[source_born].phase != copy.phase) return false;
+    return worth_holding(copy.ofm, source_born, span_of(uses_[copy.ofm.buffer].writes).begin) &&
+           replace(index, copy.ifm, copy.ofm);
+  }
+
+  /// Moves every use of `whole`'s buffer to `home` and drops the copy, or changes nothing.
+  constexpr bool replace(int copy, view whole, view home) {
+    const relocation relocate{whole, home};
+    vector<use> moving = uses_[whole.buffer].writes;
+    moving.append(uses_[whole.buffer].reads);
+    moving.erase_if([&](use u) { return u.primitive == copy || removed(u); });
+    for (const use u : moving) {
+      if (!relocate(u.in(program_))) return false;
+    }
+    for (const use u : moving) {
+      u.in(program_) = relocate(u.in(program_)).value_or(view{});
+      (u.writes() ? uses_[home.buffer].writes : uses_[home.buffer].reads).push_back(u);
+    }
+    program_.primitives[copy].ofm.buffer = none;
+    return true;
+  }
+
+  program& program_;
+  vector<buffer_uses> uses_;
+  vector<int> work_before_;  ///< For each primitive, how many earlier ones are not copies.
+};
+
+}  // namespace detail
+
+/// A view keeps the whole of its buffer alive. In a frugal program, a copy stays wherever that
+/// would hold much more memory across other work.
+struct elide_copies : program_pass<elide_copies> {
+  static constexpr void improve(program& p, const target& /*t*/) { detail::copy_elider{p}.run(); }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/isa/registers.hpp
+
+// The command set of the Ethos-U55, U65 and U85: all that the emitter and the simulator share.
+namespace carina::npu::isa {
+
+/// The low half of a command's first word. The high half is its parameter.
+///
+/// Codes with `payload_flag` are followed by a 32-bit payload. Codes from 0x100 up set the register
+/// of that name, which keeps its value until it is set again. A few codes mean something else on a
+/// U85, and so have two names.
+enum class opcode : std::uint16_t {
+  stop = 0x000,
+  irq = 0x001,
+  conv = 0x002,
+  depthwise = 0x003,
+  pool = 0x005,
+  elementwise = 0x006,
+  resize = 0x007,
+  dma_start = 0x010,
+  dma_wait = 0x011,
+  kernel_wait = 0x012,
+  pmu_mask = 0x013,
+
+  ifm_pad_top = 0x100,
+  ifm_pad_left = 0x101,
+  ifm_pad_right = 0x102,
+  ifm_pad_bottom = 0x103,
+  ifm_depth_m1 = 0x104,
+  ifm_precision = 0x105,
+  ifm_upscale = 0x107,
+  ifm_broadcast = 0x108,
+  ifm_zero_point = 0x109,
+  ifm_width0_m1 = 0x10A,
+  ifm_height0_m1 = 0x10B,
+  ifm_height1_m1 = 0x10C,
+  ifm_ib_end = 0x10D,
+  ifm_region = 0x10F,
+  ofm_width_m1 = 0x111,
+  ofm_height_m1 = 0x112,
+  ofm_depth_m1 = 0x113,
+  ofm_precision = 0x114,
+  ofm_blk_width_m1 = 0x115,
+  ofm_blk_height_m1 = 0x116,
+  ofm_blk_depth_m1 = 0x117,
+  ofm_zero_point = 0x118,
+  ofm_width0_m1 = 0x11A,
+  ofm_height0_m1 = 0x11B,
+  ofm_height1_m1 = 0x11C,
+  ofm_region = 0x11F,
+  kernel_width_m1 = 0x120,   ///< Dilated.
+  kernel_height_m1 = 0x121,  ///< Dilated.
+  kernel_stride = 0x122,
+  parallel_mode = 0x123,  ///< U65 only: cores - 1.
+  acc_format = 0x124,     ///< 0 for 32 bits, 1 for 40.
+  activation = 0x125,
+  activation_min = 0x126,
+  activation_max = 0x127,
+  weight_region = 0x128,
+  scale_region = 0x129,
+  resize_x_scale_n_m1 = 0x12A,
+  resize_y_scale_n_m1 = 0x12B,
+  resize_x_offset = 0x12C,
+  resize_y_offset = 0x12D,
+  ab_start = 0x12D,
+  weight_format = 0x12E,
+  blockdep = 0x12F,
+  dma0_src_region = 0x130,
+  dma0_dst_region = 0x131,
+  dma0_size0 = 0x132,
+  dma0_size1 = 0x133,
+  dma0_idx_region = 0x134,
+  ifm2_broadcast = 0x180,
+  ifm2_scalar = 0x181,
+  ifm2_precision = 0x185,
+  ifm2_zero_point = 0x189,
+  ifm2_width0_m1 = 0x18A,
+  ifm2_height0_m1 = 0x18B,
+  ifm2_height1_m1 = 0x18C,
+  ifm2_ib_start = 0x18D,
+  ifm2_region = 0x18F,
+
+  ifm_base0 = 0x4000,
+  ifm_base1 = 0x4001,
+  ifm_base2 = 0x4002,
+  ifm_base3 = 0x4003,
+  ifm_stride_x = 0x4004,
+  ifm_stride_y = 0x4005,
+  ifm_stride_c = 0x4006,
+  ofm_base0 = 0x4010,
+  ofm_base1 = 0x4011,
+  ofm_base2 = 0x4012,
+  ofm_base3 = 0x4013,
+  ofm_stride_x = 0x4014,
+  ofm_stride_y = 0x4015,
+  ofm_stride_c = 0x4016,
+  weight_base = 0x4020,
+  weight_length = 0x4021,
+  scale_base = 0x4022,
+  scale_length = 0x4023,
+  ofm_scale = 0x4024,  ///< The payload is the multiplier and the parameter the shift.
+  opa_scale = 0x4025,
+  opb_scale = 0x4026,
+  ifm_scale = 0x4025,
+  ifm2_scale = 0x4026,
+  op_scalar = 0x4027,
+  dma0_src = 0x4030,
+  dma0_dst = 0x4031,
+  dma0_len = 0x4032,
+  dma0_skip0 = 0x4033,
+  dma0_skip1 = 0x4034,
+  dma0_src_stride0 = 0x4033,
+  dma0_src_stride1 = 0x4034,
+  dma0_dst_stride0 = 0x4035,
+  dma0_dst_stride1 = 0x4036,
+  dma0_idx = 0x4037,
+  dma0_idx_max = 0x4038,
+  dma0_idx_skip1 = 0x4039,
+  ifm2_base0 = 0x4080,
+  ifm2_base1 = 0x4081,
+  ifm2_base2 = 0x4082,
+  ifm2_base3 = 0x4083,
+  ifm2_stride_x = 0x4084,
+  ifm2_stride_y = 0x4085,
+  ifm2_stride_c = 0x4086,
+  weight1_base = 0x4090,
+  weight1_length = 0x4091,
+  scale1_base = 0x4092,
+  scale1_length = 0x4093,
+  weight2_base = 0x4092,
+  weight2_length = 0x4093,
+  weight3_base = 0x4094,
+  weight3_length = 0x4095,
+  resize_x_step = 0x4096,
+  resize_y_step = 0x4097,
+};
+
+inline constexpr unsigned payload_flag = 0x4000;
+
+constexpr bool has_payload(opcode code) {
+  return (static_cast<unsigned>(code) & payload_flag) != 0;
+}
+constexpr bool sets_register(opcode code) { return code >= opcode::ifm_pad_top; }
+
+/// Enough places for `slot_of` every register.
+inline constexpr int register_slots = 0x200;
+
+/// A register's place in a dense array.
+constexpr int slot_of(opcode code) { return static_cast<int>(code) & (register_slots - 1); }
+
+struct command {
+  opcode code = opcode::stop;
+  std::uint16_t parameter = 0;
+  std::uint32_t payload = 0;
+
+  /// Sets a 16-bit register, signed or not, or starts an operation.
+  static constexpr command with_value(opcode code, std::int64_t value) {
+    return {code, static_cast<std::uint16_t>(value), 0};
+  }
+  /// Sets an address, length or stride. These have 40 bits; the top eight go in the parameter.
+  static constexpr command with_address(opcode code, std::int64_t value) {
+    return {code, static_cast<std::uint8_t>(value >> 32), static_cast<std::uint32_t>(value)};
+  }
+  static constexpr command with_scaling(opcode code, scaling value) {
+    return {code, static_cast<std::uint16_t>(value.shift), value.multiplier};
+  }
+
+  constexpr int size_bytes() const { return has_payload(code) ? 8 : 4; }
+  constexpr void append_to(byte_vector& stream) const {
+    append_integer(stream, static_cast<std::uint16_t>(code));
+    append_integer(stream, parameter);
+    if (has_payload(code)) append_integer(stream, payload);
+  }
+  friend constexpr bool operator==(const command&, const command&) = default;
+};
+
+inline constexpr command stop_command{opcode::stop, 0xFFFF, 0};
+
+/// The command that starts `op`.
+constexpr command start_command(operation op) {
+  const auto with_mode = [op](opcode code, operation first, int first_mode) {
+    return command::with_value(code, first_mode + static_cast<int>(op) - static_cast<int>(first));
+  };
+  if (op == operation::bit_and_not) return with_mode(opcode::elementwise, op, 42);
+  if (op >= operation::bit_and) return with_mode(opcode::elementwise, operation::bit_and, 33);
+  if (op >= operation::equal) return with_mode(opcode::elementwise, operation::equal, 16);
+  if (is_elementwise(op)) return with_mode(opcode::elementwise, operation::mul, 0);
+  if (is_resize(op)) return with_mode(opcode::resize, operation::resize_bilinear, 0);
+  if (is_pooling(op)) return with_mode(opcode::pool, operation::max_pool, 0);
+  if (op == operation::matrix_product) return with_mode(opcode::conv, op, 1);
+  return {op == operation::convolution ? opcode::conv : opcode::depthwise, 0, 0};
+}
+
+/// Some adjacent bits of a parameter.
+struct bit_field {
+  int low;
+  int width = 1;
+
+  constexpr int mask() const { return ((1 << width) - 1) << low; }
+  /// `value`, a number or an enumerator, moved into place.
+  constexpr int operator()(auto value) const { return (static_cast<int>(value) << low) & mask(); }
+  constexpr int in(int parameter) const { return (parameter & mask()) >> low; }
+};
+
+/// IFM_PRECISION; IFM2_PRECISION has the first three.
+namespace input_precision {
+inline constexpr bit_field is_signed{0};
+inline constexpr bit_field size{2, 2};  ///< log2 of the element's bytes.
+inline constexpr bit_field layout{6, 2};
+inline constexpr bit_field operand_scaling{8, 2};
+inline constexpr bit_field rounding{14, 2};
+}  // namespace input_precision
+
+namespace output_precision {
+inline constexpr bit_field is_signed{0};
+inline constexpr bit_field size{1, 2};
+inline constexpr bit_field layout{6, 2};
+inline constexpr bit_field global_scale{8};  ///< OFM_SCALE applies, not the scale stream.
+inline constexpr bit_field rounding{14, 2};
+}  // namespace output_precision
+
+/// KERNEL_STRIDE. Each stride, less one, is split into a low and a high bit.
+namespace kernel_stride {
+inline constexpr bit_field x_low{0};
+inline constexpr bit_field y_low{1};
+inline constexpr bit_field part_kernel{2};
+inline constexpr bit_field dilate_x{3};
+inline constexpr bit_field dilate_y{4};
+inline constexpr bit_field x_high{6};
+inline constexpr bit_field y_high{9};
+
+constexpr int of(const window& w, weight_order order) {
+  return x_low(w.stride.w - 1) | x_high((w.stride.w - 1) >> 1) | y_low(w.stride.h - 1) |
+         y_high((w.stride.h - 1) >> 1) | dilate_x(w.dilation.w - 1) | dilate_y(w.dilation.h - 1) |
+         part_kernel(order == weight_order::part_kernel);
+}
+}  // namespace kernel_stride
+
+namespace activation {
+inline constexpr bit_field function{0, 5};
+inline constexpr int linear = 0;
+inline constexpr int tanh = 3;
+inline constexpr int sigmoid = 4;
+inline constexpr int first_table = 16;  ///< Plus the slot.
+
+inline constexpr bit_field clip_range{12, 3};
+inline constexpr int clip_to_output = 0;
+inline constexpr int clip_to_uint8 = 2;
+inline constexpr int clip_to_int8 = 3;
+inline constexpr int clip_to_int16 = 5;
+}  // namespace activation
+
+/// IFM2_BROADCAST.
+namespace broadcast {
+inline constexpr bit_field height{0};
+inline constexpr bit_field width{1};
+inline constexpr bit_field depth{2};
+inline constexpr bit_field swap_operands{6};
+inline constexpr bit_field scalar{7};
+}  // namespace broadcast
+
+/// DMA0_SRC_REGION and DMA0_DST_REGION.
+namespace dma_region {
+inline constexpr bit_field index{0, 3};
+inline constexpr bit_field internal{8};
+inline constexpr bit_field dimensions_m1{9, 2};
+inline constexpr int shram = 0x103;
+}  // namespace dma_region
+
+inline constexpr int region_count = 8;
+inline constexpr int max_blockdep = 3;
+
+/// The registers that describe one feature map.
+struct map_registers {
+  opcode region;
+  opcode precision;
+  opcode zero_point;
+  opcode width0_m1;
+  opcode height0_m1;
+  opcode height1_m1;
+  opcode base[4];
+  opcode stride_x;
+  opcode stride_y;
+  opcode stride_c;
+};
+
+// clang-format off
+inline constexpr map_registers ifm_registers{
+    opcode::ifm_region, opcode::ifm_precision, opcode::ifm_zero_point,
+    opcode::ifm_width0_m1, opcode::ifm_height0_m1, opcode::ifm_height1_m1,
+    {opcode::ifm_base0, opcode::ifm_base1, opcode::ifm_base2, opcode::ifm_base3},
+    opcode::ifm_stride_x, opcode::ifm_stride_y, opcode::ifm_stride_c};
+inline constexpr map_registers ifm2_registers{
+    opcode::ifm2_region, opcode::ifm2_precision, opcode::ifm2_zero_point,
+    opcode::ifm2_width0_m1, opcode::ifm2_height0_m1, opcode::ifm2_height1_m1,
+    {opcode::ifm2_base0, opcode::ifm2_base1, opcode::ifm2_base2, opcode::ifm2_base3},
+    opcode::ifm2_stride_x, opcode::ifm2_stride_y, opcode::ifm2_stride_c};
+inline constexpr map_registers ofm_registers{
+    opcode::ofm_region, opcode::ofm_precision, opcode::ofm_zero_point,
+    opcode::ofm_width0_m1, opcode::ofm_height0_m1, opcode::ofm_height1_m1,
+    {opcode::ofm_base0, opcode::ofm_base1, opcode::ofm_base2, opcode::ofm_base3},
+    opcode::ofm_stride_x, opcode::ofm_stride_y, opcode::ofm_stride_c};
+// clang-format on
+
+/// The registers that locate one core's weights and scales.
+struct core_registers {
+  opcode weight_base;
+  opcode weight_length;
+  opcode scale_base;
+  opcode scale_length;
+};
+
+inline constexpr core_registers registers_of_core[2] = {
+    {opcode::weight_base, opcode::weight_length, opcode::scale_base, opcode::scale_length},
+    {opcode::weight1_base, opcode::weight1_length, opcode::scale1_base, opcode::scale1_length}};
+
+}  // namespace carina::npu::isa
+
+// carina/npu/isa/u85_registers.hpp
+
+// The fields that the U85 adds or moves. It keeps those of KERNEL_STRIDE, and the sign, size,
+// layout and global scale bits of the precision registers.
+namespace carina::npu::isa::u85 {
+
+inline constexpr int max_blockdep = 7;
+inline constexpr int chaining_buffers = 3;
+inline constexpr int max_chain_length = 4;
+/// The feature maps that one chain may read from memory.
+inline constexpr int max_chain_inputs = 3;
+
+enum class storage : std::uint8_t { four_tiles, three_tiles, chained, absent };
+
+/// All three precision registers have `storage`; only OFM_PRECISION has the others.
+namespace precision {
+inline constexpr bit_field reversal{9, 2};
+inline constexpr bit_field transposition{11, 3};
+inline constexpr bit_field storage{14, 2};
+}  // namespace precision
+
+/// IFM_BROADCAST and IFM2_BROADCAST take the three axes of `isa::broadcast`, or else this.
+inline constexpr int broadcast_scalar = 8;
+
+namespace acc_format {
+inline constexpr bit_field wide{0, 2};
+inline constexpr bit_field start{4, 2};  ///< An `accumulator_start`.
+inline constexpr bit_field no_output{6};
+inline constexpr bit_field micro_block{8, 3};
+
+inline constexpr size_2d micro_blocks[] = {{1, 1}, {1, 2}, {1, 4}, {2, 2}, {2, 4}, {4, 4}};
+
+constexpr int of(extent micro, bool is_wide, accumulator_start from = accumulator_start::reset,
+                 bool has_output = true) {
+  const size_2d* const shape = std::ranges::find(micro_blocks, size_2d{micro.h, micro.w});
+  return wide(is_wide) | start(from) | no_output(!has_output) |
+         micro_block(shape - std::begin(micro_blocks));
+}
+}  // namespace acc_format
+
+/// The functions of ACTIVATION.
+enum class table_kind : std::uint8_t {
+  off = 0,
+  uint8_to_uint8 = 1,
+  int8_to_int8 = 4,
+  int8_to_int16 = 5,
+  int8_to_int32 = 7,
+  int16_to_int16 = 8,
+  int16_to_int32 = 9,
+  tanh = 10,
+  sigmoid = 11,
+};
+
+namespace activation {
+inline constexpr bit_field function{0, 5};
+inline constexpr bit_field table{5, 3};  ///< Counts in units of the table's own size.
+inline constexpr bit_field no_clip{12};
+}  // namespace activation
+
+namespace weight_format {
+inline constexpr bit_field fast{0};
+inline constexpr bit_field sparse{4};
+
+constexpr int of(weight_coding coding) { return fast(coding.fast) | sparse(coding.sparse); }
+}  // namespace weight_format
+
+/// The parameter of IFM_SCALE, IFM2_SCALE and OFM_SCALE.
+namespace scale {
+inline constexpr bit_field shift{0, 6};
+/// A left shift of the operand that has been folded into `shift`. It moves the first of two
+/// roundings.
+inline constexpr bit_field headroom{6, 5};
+inline constexpr bit_field mode{13, 3};
+
+/// By `mode`. The inputs have only the first two.
+inline constexpr rounding roundings[] = {rounding::double_round,      rounding::natural,
+                                         rounding::double_asymmetric, rounding::symmetric,
+                                         rounding::towards_zero,      rounding::floor};
+
+constexpr command of(opcode code, scaling by, rounding how, int headroom_bits = 0) {
+  if (how == rounding::truncate) how = rounding::floor;
+  const int parameter = shift(by.shift) | headroom(headroom_bits) |
+                        mode(std::ranges::find(roundings, how) - std::begin(roundings));
+  return {code, static_cast<std::uint16_t>(parameter), by.multiplier};
+}
+}  // namespace scale
+
+/// In DMA0_SRC_REGION or DMA0_DST_REGION, but not both. Only the former gives the dimensions.
+inline constexpr bit_field dma_indexed{11};
+
+/// The registers that locate the stream of one weight decoder.
+struct decoder_registers {
+  opcode base;
+  opcode length;
+};
+
+inline constexpr decoder_registers registers_of_decoder[] = {
+    {opcode::weight_base, opcode::weight_length},
+    {opcode::weight1_base, opcode::weight1_length},
+    {opcode::weight2_base, opcode::weight2_length},
+    {opcode::weight3_base, opcode::weight3_length}};
+
+/// The registers that describe one axis of a resize.
+struct resize_registers {
+  opcode input_size_m1;
+  opcode scale_n_m1;
+  opcode offset;  ///< 12 bits, signed.
+  opcode step;
+};
+
+inline constexpr resize_registers resize_rows{opcode::kernel_height_m1, opcode::resize_y_scale_n_m1,
+                                              opcode::resize_y_offset, opcode::resize_y_step};
+inline constexpr resize_registers resize_columns{opcode::kernel_width_m1,
+                                                 opcode::resize_x_scale_n_m1,
+                                                 opcode::resize_x_offset, opcode::resize_x_step};
+
+/// Each output moves `step / scale_n` inputs on, and a block has `block` outputs along the axis.
+constexpr command resize_step(opcode code, int step, int scale_n, int block) {
+  const int block_step = (block - 1) * step;
+  return {code, static_cast<std::uint16_t>(step / scale_n | block_step / scale_n << 4),
+          static_cast<std::uint32_t>(step % scale_n | block_step % scale_n << 16)};
+}
+
+}  // namespace carina::npu::isa::u85
+
+// carina/npu/optimise/form_chains.hpp
+
+// Joins an elementwise primitive to the one before, when only it reads that one's output. The
+// values between them then take no memory, and the second works while the MAC array does.
+namespace carina::npu {
+
+namespace detail {
+
+class chain_former {
+ public:
+  constexpr explicit chain_former(program& p) : program_{p}, uses_{find_uses(p)} {}
+
+  constexpr void run() {
+    vector<primitive> joined;
+    for (const primitive& p : program_.primitives) {
+      if (joined.empty() || !try_appending(joined.back(), p)) joined.push_back(p);
+    }
+    program_.primitives = std::move(joined);
+  }
+
+ private:
+  static constexpr bool same_elements(const view& a, const view& b) {
+    return a.present() && a.buffer == b.buffer && a.offset == b.offset && a.shape == b.shape &&
+           a.element_bytes() == b.element_bytes() && (a.shape.h == 1 || a.stride_y == b.stride_y) &&
+           (a.shape.w == 1 || a.stride_x == b.stride_x);
+  }
+
+  constexpr int length_of(const primitive& whole) const {
+    return whole.chain == none ? 1 : program_.chains[whole.chain].count();
+  }
+
+  constexpr int inputs_of(const primitive& whole) const {
+    if (whole.chain == none) return whole.ifm2.present() ? 2 : 1;
+    int count = 0;
+    for (const chain_member& member : program_.chains[whole.chain]) {
+      for (const feed from : member.inputs) count += from <= feed::whole_ifm2 ? 1 : 0;
+    }
+    return count;
+  }
+
+  constexpr bool can_lead(const primitive& whole, const primitive& next) const {
+    const buffer_uses& between = uses_[whole.ofm.buffer];
+    return is_elementwise(next.operation) && next.phase == whole.phase &&
+           next.ofm.shape == whole.ofm.shape && program_.buffers[whole.ofm.buffer].internal() &&
+           between.reads.size() == 1 && between.writes.size() == 1 &&
+           length_of(whole) < isa::u85::max_chain_length && !is_resize(whole.operation) &&
+           !whole.transposes && whole.ofm.stride_y >= 0 && whole.ofm.stride_x >= 0 &&
+           !whole.row_by_row && !next.row_by_row && !(whole.has_table() && next.has_table()) &&
+           next.ofm.buffer != whole.ifm.buffer && next.ofm.buffer != whole.ifm2.buffer;
+  }
+
+  constexpr bool try_appending(primitive& whole, const primitive& next) {
+    if (!can_lead(whole, next)) return false;
+    const int chained = next.ifm.buffer == whole.ofm.buffer ? 0 : 1;
+    const view& passed = chained == 0 ? next.ifm : next.ifm2;
+    const view& other = chained == 0 ? next.ifm2 : next.ifm;
+    if (!same_elements(passed, whole.ofm) || passed.type != whole.ofm.type) return false;
+
+    chain_member added{next, {feed::scalar, feed::scalar}};
+    added.inputs[chained] = feed::previous_member;
+    const chain_member first = as_member(whole);
+    if (other.present() && !try_reading(whole, other, added.inputs[1 - chained])) return false;
+    if (whole.chain == none) {
+      program_.chains.push_back({first});
+      whole.chain = program_.chains.count() - 1;
+    }
+    program_.chains[whole.chain].push_back(added);
+    whole.ofm = next.ofm;
+    if (next.has_table()) {
+      whole.curve = next.curve;
+      whole.table = next.table;
+    }
+    return true;
+  }
+
+  /// Succeeds if the operand is one of the chain's two inputs, or can become the second.
+  constexpr bool try_reading(primitive& whole, const view& operand, feed& from) const {
+    if (inputs_of(whole) == isa::u85::max_chain_inputs) return false;
+    const bool shares_first = is_elementwise(whole.operation) && same_elements(operand, whole.ifm);
+    from = shares_first ? feed::whole_ifm : feed::whole_ifm2;
+    if (shares_first) return true;
+    if (whole.operation == operation::matrix_product) return false;
+    if (!whole.ifm2.present()) whole.ifm2 = operand;
+    return same_elements(operand, whole.ifm2);
+  }
+
+  program& program_;
+  vector<buffer_uses> uses_;
+};
+
+}  // namespace detail
+
+struct form_chains : program_pass<form_chains> {
+  static constexpr void improve(program& p, const target& t) {
+    if (t.accelerator.is_u85()) detail::chain_former{p}.run();
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/optimise/fuse_output_stages.hpp
+
+// Moves a table or a clamp that runs as a pass of its own onto the primitives that make its input.
+namespace carina::npu {
+
+namespace detail {
+
+/// What the clamp and the table of an 8-bit output stage make of a value, as a stored byte.
+constexpr char output_stage(const primitive& p, const program& whole, std::int64_t value) {
+  const std::int64_t clamped = p.clamp.clamp(value);
+  if (p.curve == curve::identity) return static_cast<char>(clamped);
+  return whole.tables[p.table][static_cast<std::size_t>(clamped - range_of(p.ofm.type).min)];
+}
+
+constexpr bool can_absorb(const primitive& producer, const primitive& stage) {
+  const int size = stage.ofm.element_bytes();
+  if (producer.phase != stage.phase || producer.ofm.element_bytes() != size) return false;
+  if (is_resize(producer.operation)) return false;
+  const bool same_type = producer.ofm.type == stage.ifm.type;
+  if (stage.curve == curve::identity && producer.curve == curve::identity) return same_type;
+  // Tables are known to work only between feature maps of one width.
+  if (producer.ifm.element_bytes() != size) return false;
+  if (size == 1) return producer.curve == curve::identity || producer.curve == curve::table;
+  return producer.curve == curve::identity && !producer.clamps() && !stage.clamps();
+}
+
+/// True when every reader does what `stage` does, as the parts of one rearrangement would.
+constexpr bool all_apply(const primitive& stage, const vector<use>& reads, const program& whole) {
+  return std::all_of(reads.begin(), reads.end(), [&](use read) {
+    const primitive& other = whole.primitives[read.primitive];
+    return other.only_maps_values() && other.ifm.type == stage.ifm.type &&
+           other.clamp == stage.clamp && other.curve == stage.curve &&
+           (other.table == stage.table ||
+            std::ranges::equal(whole.tables[other.table], whole.tables[stage.table]));
+  });
+}
+
+constexpr void absorb(primitive& producer, const primitive& stage, program& whole) {
+  if (stage.curve == curve::identity && producer.curve == curve::identity) {
+    producer.clamp = {stage.clamp.clamp(producer.clamp.min), stage.clamp.clamp(producer.clamp.max)};
+    return;
+  }
+  int table = stage.table;
+  if (stage.ofm.element_bytes() == 1) {
+    byte_vector entries(table_slot_bytes);
+    for (int i = 0; i < table_slot_bytes; ++i) {
+      const char between = output_stage(producer, whole, range_of(producer.ofm.type).min + i);
+      entries[i] = output_stage(stage, whole, load_element(&between, stage.ifm.type, 0));
+    }
+    table = whole.tables.count();
+    whole.tables.push_back(whole.pool.keep(std::move(entries)));
+  }
+  producer.curve = curve::table;
+  producer.table = table;
+  producer.clamp = primitive{}.clamp;
+}
+
+}  // namespace detail
+
+/// What was a table or a clamp becomes a plain copy, for `elide_copies` to remove.
+struct fuse_output_stages : program_pass<fuse_output_stages> {
+  static constexpr void improve(program& p, const target& /*t*/) {
+    const vector<buffer_uses> uses = find_uses(p);
+    // Going backwards carries a stage up through a chain of copies.
+    for (int index = p.primitives.count() - 1; index >= 0; --index) {
+      primitive& stage = p.primitives[index];
+      if (!stage.only_maps_values() || stage.is_copy()) continue;
+      if (stage.curve != curve::identity && stage.curve != curve::table) continue;
+      const buffer_uses& input = uses[stage.ifm.buffer];
+      if (!p.buffers[stage.ifm.buffer].internal() || !detail::all_apply(stage, input.reads, p))
+        continue;
+      if (!std::all_of(input.writes.begin(), input.writes.end(), [&](use write) {
+            return detail::can_absorb(p.primitives[write.primitive], stage);
+          })) {
+        continue;
+      }
+      for (const use write : input.writes) detail::absorb(p.primitives[write.primitive], stage, p);
+      for (const use read : input.reads) {
+        primitive& reader = p.primitives[read.primitive];
+        reader.curve = curve::identity;
+        reader.table = none;
+        reader.clamp = primitive{}.clamp;
+      }
+    }
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/optimise/recompute.hpp
+
+// A skip connection holds a tensor across much of the network. If that tensor is a cheap expansion
+// of a smaller one, the smaller can be held instead and expanded again.
+namespace carina::npu {
+
+namespace detail {
+
+/// True when the primitive alone makes a buffer, pixel by pixel, from one at most half its size.
+constexpr bool is_cheap_expansion(const primitive& p, const program& whole) {
+  const buffer& input = whole.buffers[p.ifm.buffer];
+  return p.window.size == size_2d{} && !p.ifm2.present() && !input.variable && !p.row_by_row &&
+         whole.buffers[p.ofm.buffer].internal() && covers_buffer(p.ofm, whole) &&
+         2 * input.size_bytes <= p.ofm.size_bytes();
+}
+
+}  // namespace detail
+
+struct recompute : program_pass<recompute> {
+  static constexpr void improve(program& whole, const target& /*t*/) {
+    if (!whole.frugal) return;
+    // Over fewer primitives, the tensor is likely to be a ring of a few rows anyway.
+    constexpr int least_distance = 24;
+    const vector<buffer_uses> uses = find_uses(whole);
+    vector<primitive> rewritten;
+    for (int index = 0; index < whole.primitives.count(); ++index) {
+      primitive reader = whole.primitives[index];
+      for (view* input : {&reader.ifm, &reader.ifm2}) {
+        if (!input->present()) continue;
+        const auto& [writes, reads] = uses[input->buffer];
+        if (writes.size() != 1 || reads.size() < 2 || reads.back().primitive != index) continue;
+        primitive again = whole.primitives[writes[0].primitive];
+        if (index - reads[reads.size() - 2].primitive < least_distance ||
+            again.phase != reader.phase || !detail::is_cheap_expansion(again, whole)) {
+          continue;
+        }
+        whole.buffers.push_back(whole.buffers[input->buffer]);
+        input->buffer = again.ofm.buffer = whole.buffers.count() - 1;
+        // With a filter of its own, each use can stage its weights as it sees fit.
+        if (again.filter != none) {
+          whole.filters.push_back(whole.filters[again.filter]);
+          again.filter = whole.filters.count() - 1;
+        }
+        rewritten.push_back(again);
+      }
+      rewritten.push_back(reader);
+    }
+    whole.primitives = std::move(rewritten);
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/program/geometry.hpp
+
+// Which part of its inputs a primitive reads to compute a part of its output.
+namespace carina::npu {
+
+/// How an output axis maps to an input axis.
+struct axis_window {
+  int length = 1;  ///< Of the input.
+  int size = 1;    ///< Dilated.
+  int stride = 1;  ///< 0 if the input is broadcast.
+  int pad = 0;
+  int upscale = 1;
+
+  /// In upscaled coordinates, padding included.
+  constexpr interval padded(interval outputs) const {
+    return {outputs.begin * stride - pad, (outputs.end - 1) * stride + size - pad};
+  }
+  constexpr int pad_before(interval outputs) const { return std::max(-padded(outputs).begin, 0); }
+  constexpr int pad_after(interval outputs) const {
+    return std::max(padded(outputs).end - length * upscale, 0);
+  }
+  constexpr interval inputs(interval outputs) const {
+    const interval real = padded(outputs).intersection({0, length * upscale});
+    if (upscale == 1) return real;
+    return {real.begin / upscale, ceil_div(real.end, upscale)};
+  }
+};
+
+/// Each output of a resize reads the inputs on both sides of it.
+constexpr axis_window resize_window(int length, resize_steps steps) {
+  return {length, steps.per_input + 1, steps.per_output, -steps.first, steps.per_input};
+}
+
+constexpr axis_window rows_window(const primitive& p, role which) {
+  const int length = p.view_of(which).shape.h;
+  if (which == role::ifm && is_resize(p.operation)) return resize_window(length, p.resize_rows);
+  if (which != role::ifm || is_elementwise(p.operation)) {
+    return {.length = length, .stride = length == p.ofm.shape.h ? 1 : 0};
+  }
+  return {length, p.window.dilated().h, p.window.stride.h, p.pad.h, p.window.upscale_factor()};
+}
+
+constexpr axis_window columns_window(const primitive& p, role which) {
+  const int length = p.view_of(which).shape.w;
+  if (which == role::ifm && is_resize(p.operation)) return resize_window(length, p.resize_columns);
+  if (which != role::ifm || is_elementwise(p.operation)) {
+    return {.length = length, .stride = length == p.ofm.shape.w ? 1 : 0};
+  }
+  return {length, p.window.dilated().w, p.window.stride.w, p.pad.w, p.window.upscale_factor()};
+}
+
+/// The padding that the last window uses, below and to the right.
+constexpr size_2d trailing_pad(const primitive& p) {
+  return {rows_window(p, role::ifm).pad_after({0, p.ofm.shape.h}),
+          columns_window(p, role::ifm).pad_after({0, p.ofm.shape.w})};
+}
+
+constexpr bool is_padded(const primitive& p) {
+  return p.pad != size_2d{0, 0} || trailing_pad(p) != size_2d{0, 0};
+}
+
+/// Some rows, columns and channels of a view.
+struct box {
+  interval rows{};
+  interval columns{};
+  interval channels{};
+
+  constexpr extent size() const { return {rows.size(), columns.size(), channels.size()}; }
+  constexpr box intersection(const box& other) const {
+    return {rows.intersection(other.rows), columns.intersection(other.columns),
+            channels.intersection(other.channels)};
+  }
+};
+
+/// The part of an operand that is touched in computing the part `outputs`.
+constexpr box touched_box(const primitive& p, role which, const box& outputs) {
+  const int depth = p.view_of(which).shape.c;
+  if (which == role::ifm ? p.transposes
+                         : which == role::ifm2 && p.operation == operation::matrix_product) {
+    return {outputs.rows, {0, p.view_of(which).shape.w}, {0, depth}};
+  }
+  const bool all_channels = which == role::ifm ? mixes_channels(p.operation) : depth == 1;
+  return {rows_window(p, which).inputs(outputs.rows),
+          columns_window(p, which).inputs(outputs.columns),
+          all_channels ? interval{0, depth} : outputs.channels};
+}
+
+/// The first and the last byte that a view touches in its buffer.
+constexpr value_range byte_extremes(const view& v) {
+  const std::int64_t down = (v.shape.h - 1) * v.stride_y;
+  const std::int64_t across = (v.shape.w - 1) * v.stride_x;
+  return {v.offset + (down < 0 ? down : 0) + (across < 0 ? across : 0),
+          v.offset + (down > 0 ? down : 0) + (across > 0 ? across : 0) + v.pixel_bytes() - 1};
+}
+
+/// The same as an interval, for a view that lies within its buffer.
+constexpr interval byte_hull(const view& v) {
+  const value_range ends = byte_extremes(v);
+  return {static_cast<int>(ends.min), static_cast<int>(ends.max + 1)};
+}
+
+constexpr view part_of(const view& v, const box& b) {
+  return v.part({b.rows.begin, b.columns.begin, b.channels.begin}, b.size());
+}
+
+}  // namespace carina::npu
+
+// carina/npu/lower/limits.hpp
+
+// What the registers can hold and the hardware can do. Every primitive is checked against these.
+namespace carina::npu {
+
+inline constexpr int largest_dimension = 65536;
+inline constexpr int largest_stride = 3;
+inline constexpr int largest_dilation = 2;
+inline constexpr int largest_shift = 63;
+inline constexpr int largest_leading_pad = 127;
+inline constexpr int largest_trailing_pad = 255;
+inline constexpr int largest_filter_height = 64;
+inline constexpr int largest_filter_area = 4096;
+inline constexpr int largest_pool_height = 256;
+inline constexpr int largest_pool_area = 65536;
+inline constexpr int largest_padded_average = 8;
+
+namespace detail {
+
+constexpr status check_view(const view& v, const program& p) {
+  const int bytes = v.element_bytes();
+  if (v.type != element_type::int8 && v.type != element_type::uint8 &&
+      v.type != element_type::int16 && v.type != element_type::int32) {
+    return fail("it needs a feature map of type ", name_of(v.type));
+  }
+  const extent size = v.shape;
+  if (std::min({size.h, size.w, size.c}) < 1 ||
+      std::max({size.h, size.w, size.c}) > largest_dimension) {
+    return fail("it needs a feature map of ", size, ", and each side must be 1 to ",
+                largest_dimension);
+  }
+  if (!range_of(bytes == 4 ? element_type::int16 : v.type).contains(v.zero_point)) {
+    return fail("the zero point ", v.zero_point, " is outside the range of ", name_of(v.type));
+  }
+  if (!v.present()) return {};
+  if (const auto [first, last] = byte_extremes(v);
+      first < 0 || last >= p.buffers[v.buffer].size_bytes) {
+    return fail("it would touch bytes ", first, " to ", last + 1, " of a tensor of ",
+                p.buffers[v.buffer].size_bytes);
+  }
+  if (v.offset % bytes != 0 || v.stride_y % bytes != 0 || v.stride_x % bytes != 0) {
+    return fail("it needs a misaligned ", name_of(v.type), " feature map");
+  }
+  return {};
+}
+
+constexpr bool within(size_2d size, value_range range) {
+  return range.contains(size.h) && range.contains(size.w);
+}
+
+constexpr status check_window(const primitive& p) {
+  const window& w = p.window;
+  const bool weighted = has_weights(p.operation);
+  if (!within(w.stride, {1, largest_stride})) {
+    return fail("it needs a stride of ", w.stride, ", and the most is ", largest_stride);
+  }
+  if (!within(w.dilation, {1, weighted ? largest_dilation : 1})) {
+    return fail("it needs a dilation of ", w.dilation, ", and the most is ",
+                weighted ? largest_dilation : 1);
+  }
+  const int height = weighted ? largest_filter_height : largest_pool_height;
+  const int area = weighted ? largest_filter_area : largest_pool_area;
+  if (!within(w.size, {1, area}) || w.dilated().h > height || w.dilated().area() > area) {
+    return fail("it needs a window of ", w.size, ", and the most is ", height, " rows and ", area,
+                " taps");
+  }
+  const size_2d after = trailing_pad(p);
+  if (!within(p.pad, {0, largest_leading_pad}) ||
+      std::max(after.h, after.w) > largest_trailing_pad) {
+    return fail("it needs padding of ", p.pad, " before and ", after, " after, and the most is ",
+                largest_leading_pad, " and ", largest_trailing_pad);
+  }
+  if (p.operation == operation::average_pool && is_padded(p) &&
+      !within(w.size, {1, largest_padded_average})) {
+    return fail("it needs a padded average over ", w.size, ", and the most is ",
+                largest_padded_average, " a side");
+  }
+  return {};
+}
+
+constexpr status check_operands(const primitive& p, const program& whole) {
+  const bool wide = p.ifm.type == element_type::int32;
+  if (wide && !is_elementwise(p.operation) && p.operation != operation::reduce_sum) {
+    return fail("it needs a window over int32 values");
+  }
+  if (!wide && p.operation >= operation::clz && p.operation <= operation::divide)
+    return fail("it needs a shift of ", name_of(p.ifm.type), " values");
+  if (wide && p.ifm.zero_point != 0)
+    return fail("an int32 input has the zero point ", p.ifm.zero_point);
+  if (is_elementwise(p.operation) && p.ifm.shape != p.ofm.shape) {
+    return fail("it would compute ", p.ofm.shape, " values from ", p.ifm.shape);
+  }
+  if (!is_binary(p.operation) && p.operation != operation::matrix_product) return {};
+  if (p.ifm2.element_bytes() != p.ifm.element_bytes()) {
+    return fail("it mixes ", name_of(p.ifm.type), " and ", name_of(p.ifm2.type), " operands");
+  }
+  if (!p.ifm2.present() && !range_of(p.ifm2.type).contains(p.scalar)) {
+    return fail("the scalar ", p.scalar, " does not fit its register");
+  }
+  return check_view(p.ifm2, whole);
+}
+
+inline constexpr value_range possible_shifts{0, largest_shift};
+inline constexpr value_range possible_biases{-(std::int64_t{1} << 39), (std::int64_t{1} << 39) - 1};
+
+constexpr status check_scaling(scaling s) {
+  if (possible_shifts.contains(s.shift)) return {};
+  return fail("its scales need a shift of ", s.shift, ", and the range is 0 to ", largest_shift);
+}
+
+constexpr status check_filter(const filter& f) {
+  for (const channel_scale& channel : f.channels) {
+    if (!possible_shifts.contains(channel.scaling.shift)) return check_scaling(channel.scaling);
+    if (!possible_biases.contains(channel.bias)) {
+      return fail("the bias ", channel.bias, " needs more than 40 bits");
+    }
+  }
+  return {};
+}
+
+}  // namespace detail
+
+/// Fails if the hardware cannot run the primitive, or if it strays outside its buffers.
+constexpr status check_limits(const primitive& p, const program& whole) {
+  status outcome = detail::check_view(p.ifm, whole);
+  if (outcome) outcome = detail::check_view(p.ofm, whole);
+  if (outcome) outcome = detail::check_operands(p, whole);
+  const bool slides = !is_elementwise(p.operation) && !is_resize(p.operation) && !p.transposes;
+  if (outcome && slides) outcome = detail::check_window(p);
+  if (outcome) outcome = detail::check_scaling(p.output_scale);
+  if (outcome) outcome = detail::check_scaling(p.operand_scale);
+  if (outcome) outcome = detail::check_scaling(p.second_operand_scale);
+  if (outcome && whole.buffers[p.ofm.buffer].constant()) outcome = fail("its output is a constant");
+  return outcome;
+}
+
+}  // namespace carina::npu
+
+// carina/npu/optimise/regroup.hpp
+
+// The NPU works in whole micro-blocks, so a tensor of 3 channels, or 1 column, wastes most of each.
+// An operation that treats all elements alike may cut the same bytes into other pixels.
+namespace carina::npu {
+
+namespace detail {
+
+/// True when nothing about the primitive depends on where a pixel ends.
+constexpr bool ignores_pixels(const primitive& p) {
+  const bool pools = p.operation == operation::max_pool || p.operation == operation::average_pool;
+  const bool plain_pool = pools && p.window == window{} && p.pad == size_2d{0, 0};
+  if ((!plain_pool && !is_elementwise(p.operation)) || p.ifm.shape != p.ofm.shape) return false;
+  const bool second_is_whole = p.ifm2.shape == p.ofm.shape && p.ifm2.dense_pixels();
+  return p.ifm.dense_pixels() && p.ofm.dense_pixels() &&
+         (second_is_whole || p.ifm2.shape.elements() == 1);
+}
+
+constexpr std::int64_t padded_elements(extent size, extent micro_block) {
+  return extent{size.h, round_up(size.w, micro_block.w), round_up(size.c, micro_block.c)}
+      .elements();
+}
+
+/// The least wasteful shape for `rows` rows of `length` elements. Of equals, a depth of one brick
+/// is best, since it alone is written in long bursts.
+constexpr extent best_grouping(int rows, std::int64_t length, extent fallback, extent micro_block) {
+  extent best = fallback;
+  const auto consider = [&](std::int64_t depth) {
+    if (length % depth != 0 || depth > largest_dimension || length / depth > largest_dimension)
+      return;
+    const extent size{rows, static_cast<int>(length / depth), static_cast<int>(depth)};
+    if (padded_elements(size, micro_block) < padded_elements(best, micro_block)) best = size;
+  };
+  consider(brick_channels);
+  consider(micro_block.c);
+  if (length % 2 == 0) consider(length / 2);
+  for (int depth = 1;
+       depth <= largest_block.c && padded_elements(best, micro_block) > best.elements(); ++depth)
+    consider(depth);
+  consider(length);
+  return best;
+}
+
+constexpr void regroup_pixels(primitive& p, extent micro_block) {
+  const extent size = p.ofm.shape;
+  // Other pixels rule out bricks for the operands' neighbours too, so the gain must be clear.
+  const auto clearly_better = [&](extent a, extent b) {
+    return 10 * padded_elements(a, micro_block) <= 9 * padded_elements(b, micro_block);
+  };
+  if (padded_elements(size, micro_block) == size.elements() || !ignores_pixels(p)) return;
+  const std::int64_t length = std::int64_t{size.w} * size.c;
+  extent best = best_grouping(size.h, length, size, micro_block);
+  // Rows stay rows, so that they can stream, unless they are too short to fill anything.
+  const bool dense = p.ifm.dense() && p.ofm.dense() && p.ifm2.dense();
+  for (int joined = 2; dense && joined <= brick_channels; ++joined) {
+    if (size.h % joined != 0 || length >= brick_channels) continue;
+    const extent candidate = best_grouping(size.h / joined, length * joined, best, micro_block);
+    if (clearly_better(candidate, best)) best = candidate;
+  }
+  if (!clearly_better(best, size)) return;
+  for (view* v : p.views()) {
+    if (v->shape != size || !v->present()) continue;
+    v->shape = best;
+    v->stride_x = v->pixel_bytes();
+    v->stride_y *= size.h / best.h;
+  }
+}
+
+}  // namespace detail
+
+/// Runs after copies are fused and elided, since those passes match views by their shapes.
+struct regroup : program_pass<regroup> {
+  static constexpr void improve(program& p, const target& t) {
+    for (primitive& each : p.primitives) detail::regroup_pixels(each, t.accelerator.micro_block);
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/optimise/reorder.hpp
+
+// Orders the primitives of each phase so that less memory is live at once.
+namespace carina::npu {
+
+namespace detail {
+
+class reorderer {
+ public:
+  constexpr explicit reorderer(const program& p)
+      : program_{p},
+        uses_{find_uses(p)},
+        needs_(p.primitives.size()),
+        depth_(p.primitives.size()),
+        needed_(p.primitives.size()) {
+    vector<int> last_use_of_variable(p.buffers.size(), none);
+    for (int index = 0; index < p.primitives.count(); ++index) {
+      for (const role which : roles) {
+        const int b = p.primitives[index].view_of(which).buffer;
+        if (b == none) continue;
+        if (p.buffers[b].variable) {
+          depend(index, std::exchange(last_use_of_variable[b], index));
+        } else if (which != role::ofm) {
+          for (const use write : uses_[b].writes) depend(index, write.primitive);
+        }
+      }
+    }
+  }
+
+  /// Each stretch of the program takes the best of its own order and two depth-first ones.
+  constexpr vector<int> best_order() const {
+    vector<int> order = order_by(needs_.count(), [](int index) { return index; });
+    for (const bool eager : {false, true}) take_better_stretches(order, depth_first(eager));
+    return order;
+  }
+
+ private:
+  constexpr void depend(int index, int earlier) {
+    if (earlier == none || earlier >= index) return;
+    if (program_.primitives[earlier].phase != program_.primitives[index].phase) return;
+    needs_[index].push_back(earlier);
+    needed_[earlier] = true;
+    depth_[index] = std::max(depth_[index], depth_[earlier] + 1);
+  }
+
+  /// Long branches go first, so that the results of short ones do not wait for them. If `eager`, a
+  /// branch that ends by shrinking its data goes as early as it can instead, like a detection head.
+  constexpr std::pair<int, int> priority(int index, bool eager) const {
+    const primitive& p = program_.primitives[index];
+    const bool shrinks = !program_.buffers[p.ifm.buffer].constant() && p.ofm.dense() &&
+                         p.ofm.size_bytes() <= p.ifm.size_bytes();
+    return eager && shrinks ? std::pair{0, depth_[index]} : std::pair{1, -depth_[index]};
+  }
+
+  constexpr vector<int> depth_first(bool eager) const {
+    struct visit {
+      int primitive = 0;
+      bool expanded = false;
+    };
+    vector<visit> stack;
+    const auto push_by_priority = [&](vector<int> indices) {
+      if (indices.size() > 1) {
+        sort_stably(indices, [&](int i) {
+          return std::pair{program_.primitives[i].phase, priority(i, eager)};
+        });
+      }
+      for (; !indices.empty(); indices.pop_back()) stack.push_back({indices.back()});
+    };
+    vector<int> ends;
+    for (int index = 0; index < needs_.count(); ++index) {
+      if (!needed_[index]) ends.push_back(index);
+    }
+    push_by_priority(std::move(ends));
+
+    vector<bool> seen(needs_.size());
+    vector<int> order;
+    while (!stack.empty()) {
+      const visit top = stack.back();
+      stack.pop_back();
+      if (top.expanded) {
+        order.push_back(top.primitive);
+      } else if (!std::exchange(seen[top.primitive], true)) {
+        stack.push_back({top.primitive, true});
+        push_by_priority(needs_[top.primitive]);
+      }
+    }
+    return order;
+  }
+
+  /// The bytes that are live at each position, less those that no order can change.
+  constexpr vector<double> live_bytes(const vector<int>& order) const {
+    vector<int> position(order.size());
+    for (int i = 0; i < order.count(); ++i) position[order[i]] = i;
+    vector<double> live(order.size() + 1);
+    for (int b = 0; b < uses_.count(); ++b) {
+      const buffer& each = program_.buffers[b];
+      if (each.constant() || each.variable) continue;
+      interval life;
+      for (const vector<use>* side : {&uses_[b].writes, &uses_[b].reads}) {
+        for (const use u : *side)
+          life = life.hull({position[u.primitive], position[u.primitive] + 1});
+      }
+      if (life.empty()) continue;
+      const bool is_input = uses_[b].writes.empty();
+      live[is_input ? 0 : life.begin] += static_cast<double>(each.size_bytes);
+      live[is_input || each.internal() ? life.end : order.count()] -=
+          static_cast<double>(each.size_bytes);
+    }
+    for (int i = 1; i < live.count(); ++i) live[i] += live[i - 1];
+    return live;
+  }
+
+  /// A stretch ends wherever both orders have run the same primitives.
+  constexpr void take_better_stretches(vector<int>& order, const vector<int>& other) const {
+    const vector<double> live = live_bytes(order);
+    const vector<double> other_live = live_bytes(other);
+    vector<int> position(order.size());
+    for (int i = 0; i < order.count(); ++i) position[order[i]] = i;
+    int begin = 0;
+    int furthest = 0;
+    double gain = 0;
+    for (int i = 0; i < order.count(); ++i) {
+      furthest = std::max(furthest, position[other[i]]);
+      // Cubes weigh the peaks most.
+      gain += live[i] * live[i] * live[i] - other_live[i] * other_live[i] * other_live[i];
+      if (furthest > i) continue;
+      if (gain > 0) std::copy(other.begin() + begin, other.begin() + i + 1, order.begin() + begin);
+      begin = i + 1;
+      gain = 0;
+    }
+  }
+
+  const program& program_;
+  vector<buffer_uses> uses_;
+  vector<vector<int>> needs_;  ///< For each primitive, those of its phase that must come first.
+  vector<int> depth_;
+  vector<bool> needed_;
+};
+
+}  // namespace detail
+
+struct reorder : program_pass<reorder> {
+  static constexpr void improve(program& p, const target& /*t*/) {
+    const vector<int> order = detail::reorderer{p}.best_order();
+    if (!std::is_sorted(order.begin(), order.end())) permute(p.primitives, order);
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/lower/array.hpp
+
+namespace carina::npu {
+
+/// A strided part of a buffer, of any rank.
+///
+/// Lowerings describe data with arrays; the context cuts them into the three-dimensional views that
+/// the hardware takes.
+struct array {
+  int buffer = none;
+  element_type type = element_type::int8;
+  std::int32_t zero_point = 0;
+  carina::shape shape{};
+  std::int64_t offset = 0;                          ///< In bytes.
+  std::int64_t strides[carina::shape::max_rank]{};  ///< In bytes; zero repeats, negative reverses.
+
+  static constexpr array of(const view& v) {
+    const carina::shape size{v.shape.h, v.shape.w, v.shape.c};
+    return {v.buffer, v.type,   v.zero_point,
+            size,     v.offset, {v.stride_y, v.stride_x, size_of(v.type)}};
+  }
+
+  constexpr int rank() const { return shape.rank(); }
+  constexpr int element_bytes() const { return size_of(type); }
+
+  constexpr bool dense() const {
+    std::int64_t expected = element_bytes();
+    for (int axis = rank() - 1; axis >= 0; --axis) {
+      if (shape[axis] != 1 && strides[axis] != expected) return false;
+      expected *= shape[axis];
+    }
+    return true;
+  }
+
+  /// The last two axes as width and channels, and all others as height. The last axis must be
+  /// adjacent in memory, and the axes that make the height evenly spaced.
+  constexpr view map() const {
+    const int leading = rank() > 2 ? rank() - 2 : 0;
+    const extent size{static_cast<int>(shape.elements(0, leading)), shape.from_back(1),
+                      shape.from_back(0)};
+    const std::int64_t stride_x =
+        rank() > 1 ? strides[rank() - 2] : std::int64_t{size.c} * element_bytes();
+    std::int64_t stride_y = leading > 0 ? strides[leading - 1] : stride_x * size.w;
+    for (int axis = 0; axis < leading; ++axis) {
+      if (shape[axis] > 1) stride_y = strides[axis];
+    }
+    return {buffer, type, zero_point, size, offset, stride_y, stride_x};
+  }
+
+  /// The same bytes under another shape. The array must be dense.
+  constexpr array reshaped(const carina::shape& size) const {
+    array result{buffer, type, zero_point, size, offset};
+    std::int64_t stride = element_bytes();
+    for (int axis = size.rank() - 1; axis >= 0; --axis) {
+      result.strides[axis] = stride;
+      stride *= size[axis];
+    }
+    return result;
+  }
+
+  /// `count` indices of an axis, `step` apart, from `first`.
+  constexpr array slice(int axis, int first, int count, int step = 1) const {
+    array result = *this;
+    result.offset += first * strides[axis];
+    result.shape[axis] = count;
+    if (count > 1) result.strides[axis] *= step;
+    return result;
+  }
+
+  constexpr array reversed(int axis) const { return slice(axis, shape[axis] - 1, shape[axis], -1); }
+
+  /// Axis `i` of the result is axis `order[i]` of this array.
+  constexpr array permuted(const carina::shape& order) const {
+    array result = *this;
+    for (int axis = 0; axis < rank(); ++axis) {
+      result.shape[axis] = shape[order[axis]];
+      result.strides[axis] = strides[order[axis]];
+    }
+    return result;
+  }
+
+  /// With one more axis, before the present `axis`.
+  constexpr array with_axis(int axis, int size, std::int64_t stride) const {
+    array result = *this;
+    result.shape.push_back(0);
+    for (int later = rank(); later > axis; --later) {
+      result.shape[later] = shape[later - 1];
+      result.strides[later] = strides[later - 1];
+    }
+    result.shape[axis] = size;
+    result.strides[axis] = stride;
+    return result;
+  }
+
+  /// An axis as two, of which the second has size `inner`.
+  constexpr array split(int axis, int inner) const {
+    array result = with_axis(axis, shape[axis] / inner, strides[axis] * inner);
+    result.shape[axis + 1] = inner;
+    return result;
+  }
+
+  /// The bytes from the first element to the `index`-th of those that the axes from `first` span.
+  constexpr std::int64_t offset_within(int first, std::int64_t index) const {
+    std::int64_t distance = 0;
+    for (int axis = rank() - 1; axis >= first; index /= shape[axis--]) {
+      distance += index % shape[axis] * strides[axis];
+    }
+    return distance;
+  }
+
+  /// What remains once the first `axes` axes, counted through as one, are fixed at `index`.
+  constexpr array at(int axes, std::int64_t index) const {
+    array result{buffer,
+                 type,
+                 zero_point,
+                 {},
+                 offset + offset_within(0, index * shape.elements(axes, rank()))};
+    for (int axis = axes; axis < rank(); ++axis) {
+      result.strides[axis - axes] = strides[axis];
+      result.shape.push_back(shape[axis]);
+    }
+    return result;
+  }
+
+  constexpr bool broadcasts_to(const carina::shape& size) const {
+    for (int distance = 0; distance < rank(); ++distance) {
+      const int own = shape.from_back(distance);
+      if (own != 1 && own != size.from_back(distance)) return false;
+    }
+    return true;
+  }
+
+  /// Repeated along the axes that it lacks or that have size 1.
+  constexpr array broadcast(const carina::shape& size) const {
+    array result{buffer, type, zero_point, size, offset};
+    for (int axis = size.rank() - 1, own = rank() - 1; axis >= 0 && own >= 0; --axis, --own) {
+      if (shape[own] == size[axis]) result.strides[axis] = strides[own];
+    }
+    return result;
+  }
+
+  constexpr array with_zero_point(std::int32_t value) const {
+    array result = *this;
+    result.zero_point = value;
+    return result;
+  }
+
+  /// The stored values, with no zero point to subtract or add.
+  constexpr array raw() const { return with_zero_point(0); }
+
+  /// The stored values as another type. A narrower one takes part of each element, from `byte`.
+  constexpr array as(element_type other, int byte = 0) const {
+    array result = raw();
+    result.offset += byte;
+    result.type = other;
+    return result;
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/lower/formula.hpp
+
+namespace carina::npu {
+
+/// An array, or a number, which takes the type of the other operand and has no zero point.
+struct operand {
+  array values{};
+  std::int32_t number = 0;
+
+  // The conversions are implicit so that formulae read like arithmetic.
+  constexpr operand(const array& a) : values{a} {}
+  constexpr operand(std::int32_t n = 0) : number{n} {}
+
+  constexpr bool is_number() const { return values.buffer == none; }
+};
+
+/// One elementwise operation, not yet given a place for its result. Operands broadcast as in NumPy.
+///
+///     const array scaled = c.let((x * gain).shifted(31));
+///     c.store(c.output(), (scaled + offset).clamped(range));
+struct formula {
+  operand first{};
+  operand second{};
+  primitive settings{};
+
+  static constexpr formula of(operation op, const operand& a, const operand& b = {}) {
+    return {a, b, {.operation = op}};
+  }
+
+  constexpr shape size() const { return broadcast_shape(first.values.shape, second.values.shape); }
+
+  /// With 32-bit operands the hardware ignores the multiplier.
+  constexpr formula scaled(scaling scale) const {
+    formula result = *this;
+    result.settings.output_scale = scale;
+    return result;
+  }
+
+  /// Divided by 2^`bits`, with rounding.
+  constexpr formula shifted(int bits) const { return scaled({1, bits}); }
+
+  constexpr formula rounded(rounding mode) const {
+    formula result = *this;
+    result.settings.rounding = mode;
+    return result;
+  }
+
+  /// Has no effect on a 32-bit result.
+  constexpr formula clamped(value_range range) const {
+    formula result = *this;
+    result.settings.clamp = range;
+    return result;
+  }
+
+  /// For ADD and SUB of 8- or 16-bit operands: multiplies each by a factor first.
+  constexpr formula weighted(std::uint16_t first_factor, std::uint16_t second_factor) const {
+    formula result = *this;
+    result.settings.operand_scale = {first_factor, 0};
+    result.settings.second_operand_scale = {second_factor, 0};
+    return result;
+  }
+
+  constexpr formula through(curve built_in) const {
+    formula result = *this;
+    result.settings.curve = built_in;
+    return result;
+  }
+
+  constexpr formula through_table(int table) const {
+    formula result = through(curve::table);
+    result.settings.table = table;
+    return result;
+  }
+};
+
+// clang-format off
+constexpr formula operator+(const operand& a, const operand& b) { return formula::of(operation::add, a, b); }
+constexpr formula operator-(const operand& a, const operand& b) { return formula::of(operation::sub, a, b); }
+constexpr formula operator*(const operand& a, const operand& b) { return formula::of(operation::mul, a, b); }
+constexpr formula minimum(const operand& a, const operand& b) { return formula::of(operation::min, a, b); }
+constexpr formula maximum(const operand& a, const operand& b) { return formula::of(operation::max, a, b); }
+constexpr formula absolute(const array& a) { return formula::of(operation::abs, a); }
+// clang-format on
+
+/// For 32-bit operands. The result must not overflow.
+constexpr formula operator<<(const operand& a, const operand& b) {
+  return formula::of(operation::shift_left, a, b);
+}
+
+/// For 32-bit operands, `a` not negative. Rounds to nearest, ties upwards.
+constexpr formula operator>>(const operand& a, const operand& b) {
+  return formula::of(operation::shift_right, a, b).rounded(rounding::natural);
+}
+
+/// For a positive 32-bit operand.
+constexpr formula leading_zeros(const array& a) { return formula::of(operation::clz, a); }
+
+/// Scales the values below the zero point, and only those.
+constexpr formula leaky(const array& a, scaling slope) {
+  return formula::of(operation::leaky_relu, a).scaled(slope);
+}
+
+/// 8- or 16-bit values as they are, on their way to a clamp or a table.
+constexpr formula values_of(const array& a) { return formula::of(operation::max_pool, a); }
+
+/// 8- or 16-bit values on their way to another scale, zero point or type.
+constexpr formula converted(const array& a) { return formula::of(operation::average_pool, a); }
+
+/// A depthwise convolution of one tap, which gives each channel a factor of its own.
+constexpr formula filtered(const array& a, int filter) {
+  return {a, {}, {.operation = operation::depthwise, .filter = filter}};
+}
+
+}  // namespace carina::npu
+
+// carina/npu/lower/traversal.hpp
+
+namespace carina::npu {
+
+/// Covers the operands of an elementwise operation with the fewest three-dimensional views.
+///
+/// Axes keep their places when the hardware can take them as they are, because the scheduler
+/// streams rows and matches views by geometry. Otherwise they are merged where memory allows, the
+/// adjacent one becomes the depth, the two longest the plane, and the rest a loop.
+class traversal {
+ public:
+  /// All three have the same shape. `ifm2` may be absent.
+  constexpr traversal(const array& ifm, const array& ifm2, const array& ofm) {
+    arrays_[first] = ifm;
+    arrays_[second] = ifm2;
+    arrays_[result] = ofm;
+    for (int index = 0; index < ofm.rank(); ++index) {
+      axes_[rank_++] = {ofm.shape[index],
+                        {ifm.strides[index], ifm2.strides[index], ofm.strides[index]}};
+      if (ifm.strides[index] < 0) reverse(axes_[index]);
+    }
+    if (!keep_natural_axes()) choose_axes();
+  }
+
+  /// The size of the views, before any that is too large for the hardware is cut.
+  constexpr extent map_size() const { return {y_.size, x_.size, depth_.size}; }
+
+  /// How many times the loop over the remaining axes turns.
+  constexpr std::int64_t map_count() const {
+    std::int64_t product = 1;
+    for (int index = 0; index < rank_; ++index) product *= axes_[index].size;
+    return product;
+  }
+
+  /// Calls `visit(ifm, ifm2, ofm)` with each set of views, for as long as it returns true.
+  constexpr void for_each(int largest_depth, auto visit) const {
+    const extent size = map_size();
+    const extent most{largest_dimension, largest_dimension, largest_depth};
+    const extent cuts{ceil_div(size.h, most.h), ceil_div(size.w, most.w), ceil_div(size.c, most.c)};
+    for (std::int64_t turn = 0, turns = map_count(); turn < turns; ++turn) {
+      for (std::int64_t cut = 0; cut < cuts.elements(); ++cut) {
+        const extent origin{static_cast<int>(cut / cuts.c / cuts.w) * most.h,
+                            static_cast<int>(cut / cuts.c % cuts.w) * most.w,
+                            static_cast<int>(cut % cuts.c) * most.c};
+        const extent part{std::min(most.h, size.h - origin.h), std::min(most.w, size.w - origin.w),
+                          std::min(most.c, size.c - origin.c)};
+        if (!visit(view_of(first, turn, origin, part), view_of(second, turn, origin, part),
+                   view_of(result, turn, origin, part))) {
+          return;
+        }
+      }
+    }
+  }
+
+ private:
+  enum role : std::uint8_t { first, second, result };
+  static constexpr int roles = 3;
+
+  struct axis {
+    int size = 1;
+    std::int64_t strides[roles]{};
+  };
+
+  /// The hardware reverses an axis on the way out, not on the way in.
+  constexpr void reverse(axis& a) {
+    for (int r = 0; r < roles; ++r) {
+      arrays_[r].offset += (a.size - 1) * a.strides[r];
+      a.strides[r] = -a.strides[r];
+    }
+  }
+
+  constexpr bool can_be_depth(const axis& a) const {
+    for (int r = 0; r < roles; ++r) {
+      const bool broadcast = r == second && a.strides[r] == 0;
+      if (a.size > 1 && a.strides[r] != arrays_[r].element_bytes() && !broadcast) return false;
+    }
+    return true;
+  }
+
+  /// Makes `inner` cover `outer` too, if every operand steps through the two evenly.
+  static constexpr bool absorb(axis& inner, const axis& outer) {
+    if (outer.size == 1) return true;
+    if (inner.size == 1) {
+      inner = outer;
+      return true;
+    }
+    if (std::int64_t{inner.size} * outer.size > INT32_MAX / 2) return false;
+    for (int r = 0; r < roles; ++r) {
+      if (outer.strides[r] != inner.strides[r] * inner.size) return false;
+    }
+    inner.size *= outer.size;
+    return true;
+  }
+
+  constexpr bool keep_natural_axes() {
+    if (rank_ > 0 && !can_be_depth(axes_[rank_ - 1])) return false;
+    axis rows = rank_ > 2 ? axes_[rank_ - 3] : axis{};
+    for (int index = rank_ - 4; index >= 0; --index) {
+      if (!absorb(rows, axes_[index])) return false;
+    }
+    y_ = rows;
+    if (rank_ > 1) x_ = axes_[rank_ - 2];
+    if (rank_ > 0) depth_ = axes_[rank_ - 1];
+    rank_ = 0;
+    return true;
+  }
+
+  constexpr axis take(int index) {
+    const axis taken = axes_[index];
+    for (--rank_; index < rank_; ++index) axes_[index] = axes_[index + 1];
+    return taken;
+  }
+
+  constexpr int longest_axis() const {
+    int longest = 0;
+    for (int index = 1; index < rank_; ++index) {
+      if (axes_[index].size >= axes_[longest].size) longest = index;
+    }
+    return longest;
+  }
+
+  constexpr void choose_axes() {
+    for (int index = rank_ - 1; index >= 0; --index) {
+      if (axes_[index].size == 1) take(index);
+    }
+    // Outer axes are merged first, and only while there are too many, so that rows stay rows.
+    for (int index = 0; index + 1 < rank_ && rank_ > (can_be_depth(axes_[rank_ - 1]) ? 3 : 2);) {
+      if (absorb(axes_[index + 1], axes_[index])) {
+        take(index);
+      } else {
+        ++index;
+      }
+    }
+    for (int index = rank_ - 1; index >= 0 && depth_.size == 1; --index) {
+      if (can_be_depth(axes_[index])) depth_ = take(index);
+    }
+    if (rank_ == 0) return;
+    const int place = longest_axis();
+    y_ = take(place);
+    if (rank_ == 0) return;
+    const int other = longest_axis();
+    x_ = take(other);
+    if (other < place) std::swap(x_, y_);
+  }
+
+  constexpr view view_of(role r, std::int64_t turn, extent origin, extent size) const {
+    const array& whole = arrays_[r];
+    view v{whole.buffer, whole.type,    whole.zero_point, size,
+           whole.offset, y_.strides[r], x_.strides[r]};
+    for (int index = rank_ - 1; index >= 0; --index) {
+      v.offset += turn % axes_[index].size * axes_[index].strides[r];
+      turn /= axes_[index].size;
+    }
+    v.offset += origin.h * v.stride_y + origin.w * v.stride_x + origin.c * depth_.strides[r];
+    if (r == second) {
+      v.shape = {v.stride_y == 0 ? 1 : size.h, v.stride_x == 0 ? 1 : size.w,
+                 depth_.strides[r] == 0 ? 1 : size.c};
+    }
+    if (v.shape.w == 1 && v.stride_x <= 0) v.stride_x = v.pixel_bytes();
+    if (v.shape.h == 1 && v.stride_y <= 0) {
+      v.stride_y = v.shape.w * std::max(v.stride_x, v.pixel_bytes());
+    }
+    return v;
+  }
+
+  array arrays_[roles];
+  axis axes_[shape::max_rank]{};  ///< In the end, those that are left to loop over.
+  int rank_ = 0;
+  axis y_;
+  axis x_;
+  axis depth_;
+};
+
+}  // namespace carina::npu
+
+// carina/npu/lower/context.hpp
+
+namespace carina::npu {
+
+/// A node that needs more primitives than this would swamp the command stream.
+inline constexpr int most_primitives_per_node = 32768;
+
+/// What the lowering of one node reads, and how it adds to the program.
+///
+/// The first failure sticks and later primitives are dropped, so a lowering need not check each
+/// step. A loop that may be long should stop once `refused()`.
+class context {
+ public:
+  constexpr context(const carina::graph& g, const connections& links, const npu::accelerator& npu,
+                    program& out, int node_index)
+      : graph_{&g},
+        links_{&links},
+        accelerator_{&npu},
+        program_{&out},
+        node_{node_index},
+        first_primitive_{out.primitives.count()} {}
+
+  // The node.
+
+  constexpr const carina::graph& graph() const { return *graph_; }
+  constexpr const connections& links() const { return *links_; }
+  constexpr const npu::accelerator& accelerator() const { return *accelerator_; }
+  constexpr const carina::node& node() const { return graph_->nodes[node_]; }
+  constexpr const carina::attributes& attributes() const { return node().attributes; }
+  constexpr const tensor& input_tensor(int index = 0) const {
+    return graph_->input_of(node(), index);
+  }
+  constexpr const tensor& output_tensor(int index = 0) const {
+    return graph_->output_of(node(), index);
+  }
+
+  /// The node that writes a tensor of the graph, or null.
+  constexpr const carina::node* producer(int tensor_index) const {
+    const int index = links_->producer[tensor_index];
+    return index == none ? nullptr : &graph_->nodes[index];
+  }
+
+  // Failure.
+
+  constexpr bool refused() const { return !outcome_; }
+  constexpr const status& outcome() const { return outcome_; }
+  constexpr void require(status condition) {
+    if (outcome_) outcome_ = std::move(condition);
+  }
+  constexpr void refuse(const auto&... reason) { require(fail(reason...)); }
+
+  // Data. `map()` turns an array into a view. Booleans appear as uint8.
+
+  /// A tensor of this node or an earlier one.
+  constexpr array contents(int tensor_index) const {
+    const tensor& t = graph_->tensors[tensor_index];
+    const element_type type = t.type == element_type::boolean ? element_type::uint8 : t.type;
+    return array{program_->buffer_of[tensor_index], type, t.zero_point()}.reshaped(t.shape);
+  }
+  constexpr array input(int index = 0) const { return contents(node().inputs[index]); }
+  constexpr array output(int index = 0) const { return contents(node().outputs[index]); }
+  constexpr const buffer& storage(const array& a) const { return program_->buffers[a.buffer]; }
+
+  constexpr array temporary(const shape& size, element_type type, std::int32_t zero_point = 0) {
+    return array{add_buffer(size.elements() * size_of(type), {}), type, zero_point}.reshaped(size);
+  }
+  constexpr view temporary_map(extent size, element_type type, std::int32_t zero_point = 0) {
+    return temporary({size.h, size.w, size.c}, type, zero_point).map();
+  }
+
+  /// Keeps computed bytes, such as weights, for as long as the program lives.
+  constexpr bytes keep(byte_vector data) { return program_->pool.keep(std::move(data)); }
+
+  /// A constant whose element `i` is `value_at(i)`.
+  constexpr array constant(const shape& size, element_type type, auto value_at) {
+    byte_vector data(size.elements() * size_of(type));
+    for (std::int64_t i = 0, count = size.elements(); i < count; ++i) {
+      store_element(data.data(), type, i, value_at(i));
+    }
+    const std::int64_t size_bytes = data.size();
+    return array{add_buffer(size_bytes, keep(std::move(data))), type}.reshaped(size);
+  }
+  constexpr array constant(std::int64_t value, element_type type = element_type::int32) {
+    return constant(shape{}, type, [value](std::int64_t) { return value; });
+  }
+
+  /// `data` is as the hardware holds it, and must outlive the program or come from `keep`.
+  constexpr int add_table(bytes data) {
+    program_->tables.push_back(data);
+    return program_->tables.count() - 1;
+  }
+
+  constexpr int add_filter(filter added) {
+    require(detail::check_filter(added));
+    program_->filters.push_back(std::move(added));
+    return program_->filters.count() - 1;
+  }
+
+  /// Valid until the next `add_filter`.
+  constexpr const filter& filter_at(int index) const { return program_->filters[index]; }
+
+  /// Makes the node's output another name for the buffer of `source`. No work may follow.
+  constexpr void alias_output(const array& source) {
+    if (!refused()) program_->buffer_of[node().outputs[0]] = source.buffer;
+  }
+
+  // Work.
+
+  constexpr void emit(primitive added) {
+    if (program_->primitives.count() - first_primitive_ == most_primitives_per_node) {
+      refuse("it needs more than ", most_primitives_per_node, " NPU operations");
+    }
+    if (!refused()) require(check_limits(added, *program_));
+    if (refused()) return;
+    added.node = node_;
+    program_->primitives.push_back(added);
+  }
+
+  /// Removes the node's primitives so far, so that they can be emitted again in another form.
+  constexpr vector<primitive> take_primitives() {
+    vector<primitive> taken;
+    taken.append({program_->primitives.begin() + first_primitive_, program_->primitives.end()});
+    program_->primitives.resize(first_primitive_);
+    return taken;
+  }
+
+  /// Computes `f` into `to`.
+  constexpr void store(const array& to, formula f) {
+    const bool binary = is_binary(f.settings.operation);
+    if (binary) arrange_operands(f, to.shape);
+    const array& first = f.first.values;
+    const array& second = f.second.values;
+    if (!first.broadcasts_to(to.shape) || !second.broadcasts_to(to.shape)) {
+      refuse("it would compute ", to.shape, " values from ",
+             broadcast_shape(first.shape, second.shape));
+    }
+    if (refused() || to.shape.elements() == 0) return;
+    const traversal maps{first.broadcast(to.shape), second.broadcast(to.shape), to};
+    maps.for_each(largest_dimension, [&](const view& ifm, const view& ifm2, const view& ofm) {
+      f.settings.ifm = ifm;
+      f.settings.ofm = ofm;
+      if (binary) f.settings.ifm2 = ifm2;
+      emit(f.settings);
+      return !refused();
+    });
+  }
+
+  /// Computes `f` into a new temporary.
+  constexpr array let(const formula& f, element_type type = element_type::int32,
+                      std::int32_t zero_point = 0) {
+    const array result = temporary(f.size(), type, zero_point);
+    store(result, f);
+    return result;
+  }
+
+  /// Copies elements of any size, repeating `from` if it broadcasts to `to`.
+  constexpr void copy(const array& to, const array& from) {
+    if (to.element_bytes() != from.element_bytes() || !from.broadcasts_to(to.shape)) {
+      refuse("it would copy ", from.shape, ' ', name_of(from.type), " to ", to.shape, ' ',
+             name_of(to.type));
+    }
+    if (refused() || to.shape.elements() == 0) return;
+    // Pooling takes at most 16 bits, so wider elements go as several channels.
+    const int halves = to.element_bytes() > 2 ? to.element_bytes() / 2 : 1;
+    const auto as_copied = [&](view v) {
+      v.type = to.element_bytes() > 1 ? element_type::int16 : to.type;
+      v.zero_point = halves > 1 ? 0 : to.zero_point;
+      v.shape.c *= halves;
+      return v;
+    };
+    const traversal maps{from.broadcast(to.shape), {}, to};
+    maps.for_each(largest_dimension / halves, [&](const view& ifm, const view&, const view& ofm) {
+      emit({.ifm = as_copied(ifm), .ofm = as_copied(ofm)});
+      return !refused();
+    });
+  }
+
+  /// Gives the node's int32 numbers their place. Reading each from flash would take longer than a
+  /// small operation does, so when there are several, one copy brings them all to SRAM.
+  constexpr void finish() {
+    constexpr int fewest_to_copy = 4;
+    if (refused() || numbers_.empty()) return;
+    const array stored = constant({numbers_.count()}, element_type::int32,
+                                  [this](std::int64_t i) { return numbers_[i]; });
+    if (number_uses_ < fewest_to_copy) {
+      program_->buffers[number_buffer_].data = storage(stored).data;
+      return;
+    }
+    array staged = stored;
+    staged.buffer = number_buffer_;
+    copy(staged, stored);
+    vector<primitive>& all = program_->primitives;
+    std::rotate(all.begin() + first_number_use_, all.end() - 1, all.end());
+  }
+
+ private:
+  constexpr int add_buffer(std::int64_t size_bytes, bytes data) {
+    if (size_bytes > max_tensor_bytes) refuse("it needs a temporary of ", size_bytes, " bytes");
+    program_->buffers.push_back(
+        {.size_bytes = size_bytes, .data = data, .tensor = node().outputs[0]});
+    return program_->buffers.count() - 1;
+  }
+
+  constexpr array pooled(std::int32_t number) {
+    if (number_uses_++ == 0) {
+      number_buffer_ = add_buffer(0, {});
+      first_number_use_ = program_->primitives.count();
+    }
+    const std::ptrdiff_t index =
+        std::find(numbers_.begin(), numbers_.end(), number) - numbers_.begin();
+    if (index == numbers_.size()) numbers_.push_back(number);
+    program_->buffers[number_buffer_].size_bytes = 4 * numbers_.size();
+    return {.buffer = number_buffer_, .type = element_type::int32, .offset = 4 * index};
+  }
+
+  /// How well an operand suits the first input, which the hardware cannot broadcast along channels.
+  static constexpr std::int64_t fullness(const operand& o, const shape& size) {
+    if (o.is_number()) return -1;
+    const bool all_channels = o.values.shape.from_back(0) == size.from_back(0);
+    return o.values.shape.elements() + (all_channels ? size.elements() : 0);
+  }
+
+  /// Puts the operand that is broadcast second, and in the scalar register if it fits.
+  constexpr void arrange_operands(formula& f, const shape& size) {
+    if (fullness(f.second, size) > fullness(f.first, size)) {
+      std::swap(f.first, f.second);
+      f.settings.swapped = true;
+    }
+    const element_type type = f.first.values.type;
+    array& second = f.second.values;
+    // Only a U85's scalar register has 32 bits.
+    const bool fits = type != element_type::int32 || accelerator_->is_u85();
+    if (f.second.is_number()) {
+      if (!fits) {
+        second = pooled(f.second.number);
+      } else {
+        second.type = type;
+        f.settings.scalar = f.second.number;
+      }
+    } else if (fits && second.shape.elements() == 1 && storage(second).constant()) {
+      const char* const value = storage(second).data.data() + second.offset;
+      f.settings.scalar = static_cast<std::int32_t>(load_element(value, second.type, 0));
+      second = {none, second.type, second.zero_point};
+    }
+  }
+
+  const carina::graph* graph_;
+  const connections* links_;
+  const npu::accelerator* accelerator_;
+  program* program_;
+  int node_;
+  int first_primitive_;
+  status outcome_;
+  vector<std::int32_t> numbers_;
+  int number_buffer_ = none;
+  int number_uses_ = 0;
+  int first_number_use_ = 0;  ///< A primitive.
+};
+
+}  // namespace carina::npu
+
+// carina/npu/lower/scaling.hpp
+
+// TFLite's factors and tables in the hardware's terms.
+namespace carina::npu {
+
+/// With double rounding, the hardware then agrees with `rescale`. The factor must not be negative.
+constexpr scaling as_scaling(quantised_multiplier factor) {
+  return {static_cast<std::uint32_t>(factor.value), 31 - factor.shift};
+}
+
+/// The hardware's name for how the node rounds its result.
+constexpr rounding rounding_of(const node& n) {
+  return n.attributes.rounds_once ? rounding::natural : rounding::double_round;
+}
+
+/// `as_scaling`, refusing the node if `rescale` would wrap for values up to `magnitude`.
+constexpr scaling checked_scaling(context& c, quantised_multiplier factor, std::int64_t magnitude) {
+  if (!c.attributes().rounds_once && factor.shift > 0 &&
+      magnitude > std::int64_t{INT32_MAX} >> factor.shift) {
+    c.refuse("its scales call for a factor near 2^", factor.shift, ", which overflows 32 bits");
+  }
+  return as_scaling(factor);
+}
+
+/// The values that an array can have once its zero point is subtracted.
+constexpr value_range centred_range(const array& a) {
+  const value_range stored = range_of(a.type);
+  return {stored.min - a.zero_point, stored.max - a.zero_point};
+}
+
+constexpr std::int64_t magnitude_of(const array& a) {
+  return std::max(-centred_range(a).min, centred_range(a).max);
+}
+
+/// `rescale` of 32-bit values, for which the multiplier has to be an operand.
+constexpr formula rescaled(const array& wide, quantised_multiplier factor) {
+  return (wide * factor.value).shifted(31 - factor.shift);
+}
+
+/// 8- or 16-bit values, less their zero point, as int32.
+constexpr array widened(context& c, const array& narrow) {
+  return narrow.type == element_type::int32 ? narrow : c.let(narrow + 0);
+}
+
+/// The hardware's clamp has no effect on a 32-bit result, so that takes two operations.
+constexpr formula clamped_int32(context& c, const array& wide, value_range range) {
+  const array floored = c.let(maximum(wide, static_cast<std::int32_t>(range.min)));
+  return minimum(floored, static_cast<std::int32_t>(range.max));
+}
+
+/// 8- or 16-bit values times 2^`bits`, up to 7. Folding the shift into a later scaling would move
+/// that scaling's first rounding.
+constexpr formula shifted_left(context& c, const array& narrow, int bits) {
+  // 128 is too large for int8, but not as a distance from a zero point.
+  const std::int32_t least = narrow.type == element_type::int8 ? INT8_MIN : 0;
+  return narrow * c.constant(least + (1 << bits), narrow.type).with_zero_point(least);
+}
+
+/// A table whose entry `i`, counted from the least index, is `value_at(i)`.
+constexpr int tabulated(context& c, element_type entries, auto value_at) {
+  constexpr int size = 256;
+  byte_vector data(size * size_of(entries));
+  for (int i = 0; i < size; ++i) store_element(data.data(), entries, i, value_at(i));
+  return c.add_table(c.keep(std::move(data)));
+}
+
+constexpr int tabulated(context& c, const reference::int16_table& table) {
+  byte_vector data;
+  for (int i = 0; i + 1 < table.points.count(); ++i) {
+    append_integer(data, table.points[i]);
+    append_integer(data, static_cast<std::int16_t>(table.points[i + 1] - table.points[i]));
+  }
+  return c.add_table(c.keep(std::move(data)));
+}
+
+}  // namespace carina::npu
+
+// carina/npu/lower/pointwise/gain.hpp
+
+namespace carina::npu {
+
+/// The positive factors that take each of some integers to its wanted result in one rounding.
+/// Both ends are excluded, so the way in which ties round does not matter.
+struct gain_range {
+  double least = 0;
+  double greatest = 0x1p20;
+
+  constexpr bool empty() const { return least >= greatest; }
+
+  /// Keeps the factors that take `value` to `wanted`, after a clamp to `limits`.
+  constexpr void require(std::int64_t value, std::int64_t wanted, value_range limits) {
+    if (value == 0) {
+      if (wanted != limits.clamp(0)) greatest = 0;
+      return;
+    }
+    const auto size = static_cast<double>(value < 0 ? -value : value);
+    const auto goal = static_cast<double>(value < 0 ? -wanted : wanted);
+    if (wanted != (value < 0 ? limits.max : limits.min))
+      least = std::max(least, (goal - 0.5) / size);
+    if (wanted != (value < 0 ? limits.min : limits.max))
+      greatest = std::min(greatest, (goal + 0.5) / size);
+  }
+
+  /// A factor well inside the range, for natural rounding. Its multiplier is 0 if there is none.
+  constexpr scaling pick() const {
+    constexpr double resolution = 0x1p-29;  // Four steps of a multiplier.
+    if (greatest - least <= greatest * resolution) return {0, 0};
+    return as_scaling(quantise_multiplier((least + greatest) / 2));
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/optimise/simplify_tables.hpp
+
+// A table holds the output stage to an element a cycle, and has to be fetched. Many, such as those
+// that convert a model's input from uint8, are only a straight line, which needs none.
+namespace carina::npu {
+
+namespace detail {
+
+/// An 8-bit table as a function of its index less the zero point.
+struct table_function {
+  bytes entries;
+  element_type entry_type;
+  value_range domain;
+
+  constexpr std::int64_t operator()(std::int64_t x) const {
+    return load_element(entries.data(), entry_type, x - domain.min);
+  }
+  constexpr value_range range() const { return {(*this)(domain.min), (*this)(domain.max)}; }
+
+  constexpr bool is_offset_by(std::int64_t zero_point) const {
+    for (std::int64_t x = domain.min; x <= domain.max; ++x) {
+      if ((*this)(x) != range().clamp(x + zero_point)) return false;
+    }
+    return true;
+  }
+
+  /// The multiplier is 0 unless the function is one factor, a zero point and a clamp.
+  constexpr scaling gain_around(std::int64_t zero_point) const {
+    const value_range limits{range().min - zero_point, range().max - zero_point};
+    gain_range gains;
+    for (std::int64_t x = domain.min; x <= domain.max && !gains.empty(); ++x) {
+      const std::int64_t wanted = (*this)(x)-zero_point;
+      if (!limits.contains(wanted)) return {0, 0};
+      gains.require(x, wanted, limits);
+    }
+    return gains.pick();
+  }
+};
+
+/// Tries to do without the table, taking its entries as `entry_type`.
+constexpr bool try_without_table(primitive& p, bytes entries, element_type entry_type) {
+  const table_function f{entries, entry_type, centred_range(array::of(p.ofm))};
+  if (f(f.domain.min) > f(f.domain.max)) return false;
+  const std::int64_t zero_point = f(0);
+  // Only pools can take any factor, since others have already rounded when the table applies.
+  if (!f.is_offset_by(zero_point)) {
+    const scaling gain = p.only_maps_values() ? f.gain_around(zero_point) : scaling{0, 0};
+    if (gain.multiplier == 0) return false;
+    p.operation = operation::average_pool;
+    p.output_scale = gain;
+    p.rounding = rounding::natural;
+  }
+  p.ofm.type = entry_type;
+  p.ofm.zero_point = static_cast<std::int32_t>(zero_point);
+  p.clamp = f.range();
+  p.curve = curve::identity;
+  p.table = none;
+  return true;
+}
+
+}  // namespace detail
+
+/// Runs after tables are fused, since a producer takes a table for less than a pass of its own.
+struct simplify_tables : program_pass<simplify_tables> {
+  static constexpr void improve(program& whole, const target& /*t*/) {
+    for (primitive& p : whole.primitives) {
+      if (p.curve != curve::table || p.ofm.element_bytes() != 1 || p.clamps()) continue;
+      // These are known to work only when all their zero points are equal.
+      if (p.operation == operation::min || p.operation == operation::max) continue;
+      const bytes entries = whole.tables[p.table];
+      if (!detail::try_without_table(p, entries, element_type::int8))
+        detail::try_without_table(p, entries, element_type::uint8);
+    }
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/optimise/stream_columns.hpp
+
+// The scheduler streams rows, and a one-dimensional network has only one. Exchanging its axes lets
+// it stream by columns, at the price of half-filled micro-blocks.
+namespace carina::npu {
+
+namespace detail {
+
+constexpr primitive with_axes_exchanged(primitive p) {
+  for (view* v : p.views()) *v = v->transposed();
+  for (size_2d* size : {&p.window.size, &p.window.stride, &p.window.dilation, &p.pad}) {
+    std::swap(size->h, size->w);
+  }
+  return p;
+}
+
+}  // namespace detail
+
+/// Touches only the primitives whose feature maps are among the program's largest.
+struct stream_columns : program_pass<stream_columns> {
+  static constexpr void improve(program& whole, const target& /*t*/) {
+    if (!whole.frugal) return;
+    std::int64_t least_bytes = 2048;
+    for (const buffer& b : whole.buffers) {
+      if (!b.constant()) least_bytes = std::max(least_bytes, b.size_bytes / 8);
+    }
+    for (primitive& p : whole.primitives) {
+      const bool one_row = p.ifm.shape.h == 1 && p.ofm.shape.h == 1 && p.ofm.shape.w >= 8;
+      if (!one_row || std::max(p.ifm.size_bytes(), p.ofm.size_bytes()) < least_bytes) continue;
+      if (p.transposes || is_resize(p.operation) || p.operation == operation::matrix_product)
+        continue;
+      const primitive exchanged = detail::with_axes_exchanged(p);
+      if (!check_limits(exchanged, whole)) continue;
+      p = exchanged;
+      if (p.filter == none || p.window.size == size_2d{}) continue;
+      whole.filters.push_back(transposed(whole.filters[p.filter]));
+      p.filter = whole.filters.count() - 1;
+    }
+  }
 };
 
 }  // namespace carina::npu
@@ -8801,10 +13104,16 @@ class palette_search {
                         return lead != 0 ? lead > 0 : a.value < b.value;
                       });
     costliest_.resize(kept);
+    if (values.empty()) return;
+    at_least_.resize(values.back().value + 1);
+    for (const value_count& v : values) at_least_[v.value] = v.count;
+    for (std::int64_t* count = &at_least_.back(); count != at_least_.begin(); --count)
+      count[-1] += *count;
   }
 
   constexpr void consider(int offset, int extra) {
     vector<value_count> listed;
+    listed.reserve(palette::capacity);
     for (const value_count& v : values_) {
       if (v.value >= offset) break;
       listed.push_back(v);
@@ -8835,10 +13144,18 @@ class palette_search {
       is_listed[v.value] = true;
       widest |= v.value;
     }
-    for (const value_count& v : values_) {
-      if (is_listed[v.value]) continue;
-      p.direct_offset = v.value < p.direct_offset ? v.value : p.direct_offset;
-      totals.add(v.value + p.size - p.direct_offset, v.count);
+    const auto is_direct = [&is_listed](const value_count& v) { return !is_listed[v.value]; };
+    const value_count* const first = std::find_if(values_.begin(), values_.end(), is_direct);
+    if (first != values_.end()) {
+      p.direct_offset = std::min(first->value, p.direct_offset);
+      const int shift = p.size - p.direct_offset;
+      add_all_from(p.direct_offset, shift, totals);
+      for (const value_count& v : listed) {
+        if (v.value >= p.direct_offset) totals.add(v.value + shift, -v.count);
+      }
+      const value_count* last = &values_.back();
+      while (!is_direct(*last)) --last;
+      totals.largest = last->value + shift;
     }
     if (totals.largest >= index_limit) return;
     if (p.size == 0) widest = totals.largest;
@@ -8848,7 +13165,23 @@ class palette_search {
     if (bits < best_.bits) best_ = {p, code, bits};
   }
 
+  /// Adds each value from `least` up as the index `value + shift`. A quotient is the number of
+  /// multiples that its index reaches, so this takes a step for each multiple, not for each value.
+  constexpr void add_all_from(int least, int shift, index_totals& totals) const {
+    const std::int64_t* const at_least = at_least_.data();
+    const int end = at_least_.count();
+    totals.count += at_least[least];
+    for (int k = 0, step = 1; k <= rice_widths; ++k, step *= 2) {
+      const int reached = (least + shift) >> k;
+      std::int64_t sum = reached * at_least[least];
+      for (int value = (reached + 1) * step - shift; value < end; value += step)
+        sum += at_least[value];
+      totals.quotients[k] += sum;
+    }
+  }
+
   const vector<value_count>& values_;
+  vector<std::int64_t> at_least_;  ///< For each value, how many weights have it or a larger one.
   vector<value_count> costliest_;
   bool zero_first_;
   palette_choice best_;
@@ -9933,9 +14266,6 @@ struct encoded_weights {
   vector<byte_vector> scales = vector<byte_vector>(2);
 };
 
-/// A bias, a multiplier and a shift.
-inline constexpr int scale_record_bytes = 10;
-
 constexpr byte_vector encode_scales(const filter& source, channel_set channels) {
   byte_vector stream(round_up(std::int64_t{channels.count} * scale_record_bytes, 16));
   char* record = stream.data();
@@ -10127,102 +14457,6 @@ class constant_store {
 
 }  // namespace carina::npu
 
-// carina/npu/program/geometry.hpp
-
-// Which part of its inputs a primitive reads to compute a part of its output.
-namespace carina::npu {
-
-/// How an output axis maps to an input axis.
-struct axis_window {
-  int length = 1;  ///< Of the input.
-  int size = 1;    ///< Dilated.
-  int stride = 1;  ///< 0 if the input is broadcast.
-  int pad = 0;
-  int upscale = 1;
-
-  /// In upscaled coordinates, padding included.
-  constexpr interval padded(interval outputs) const {
-    return {outputs.begin * stride - pad, (outputs.end - 1) * stride + size - pad};
-  }
-  constexpr int pad_before(interval outputs) const { return std::max(-padded(outputs).begin, 0); }
-  constexpr int pad_after(interval outputs) const {
-    return std::max(padded(outputs).end - length * upscale, 0);
-  }
-  constexpr interval inputs(interval outputs) const {
-    const interval real = padded(outputs).intersection({0, length * upscale});
-    return {real.begin / upscale, ceil_div(real.end, upscale)};
-  }
-};
-
-/// Each output of a resize reads the inputs on both sides of it.
-constexpr axis_window resize_window(int length, resize_steps steps) {
-  return {length, steps.per_input + 1, steps.per_output, -steps.first, steps.per_input};
-}
-
-constexpr axis_window rows_window(const primitive& p, role which) {
-  const int length = p.view_of(which).shape.h;
-  if (which == role::ifm && is_resize(p.operation)) return resize_window(length, p.resize_rows);
-  if (which != role::ifm || is_elementwise(p.operation)) {
-    return {.length = length, .stride = length == p.ofm.shape.h ? 1 : 0};
-  }
-  return {length, p.window.dilated().h, p.window.stride.h, p.pad.h, p.window.upscale_factor()};
-}
-
-constexpr axis_window columns_window(const primitive& p, role which) {
-  const int length = p.view_of(which).shape.w;
-  if (which == role::ifm && is_resize(p.operation)) return resize_window(length, p.resize_columns);
-  if (which != role::ifm || is_elementwise(p.operation)) {
-    return {.length = length, .stride = length == p.ofm.shape.w ? 1 : 0};
-  }
-  return {length, p.window.dilated().w, p.window.stride.w, p.pad.w, p.window.upscale_factor()};
-}
-
-constexpr bool is_padded(const primitive& p) {
-  return p.pad != size_2d{0, 0} || rows_window(p, role::ifm).pad_after({0, p.ofm.shape.h}) > 0 ||
-         columns_window(p, role::ifm).pad_after({0, p.ofm.shape.w}) > 0;
-}
-
-/// Some rows, columns and channels of a view.
-struct box {
-  interval rows{};
-  interval columns{};
-  interval channels{};
-
-  constexpr extent size() const { return {rows.size(), columns.size(), channels.size()}; }
-  constexpr box intersection(const box& other) const {
-    return {rows.intersection(other.rows), columns.intersection(other.columns),
-            channels.intersection(other.channels)};
-  }
-};
-
-/// The part of an operand that is touched in computing the part `outputs`.
-constexpr box touched_box(const primitive& p, role which, const box& outputs) {
-  const int depth = p.view_of(which).shape.c;
-  if (which == role::ifm ? p.transposes
-                         : which == role::ifm2 && p.operation == operation::matrix_product) {
-    return {outputs.rows, {0, p.view_of(which).shape.w}, {0, depth}};
-  }
-  const bool all_channels = which == role::ifm ? mixes_channels(p.operation) : depth == 1;
-  return {rows_window(p, which).inputs(outputs.rows),
-          columns_window(p, which).inputs(outputs.columns),
-          all_channels ? interval{0, depth} : outputs.channels};
-}
-
-/// The bytes from the first to the last that a view touches in its buffer.
-constexpr interval byte_hull(const view& v) {
-  const std::int64_t down = (v.shape.h - 1) * v.stride_y;
-  const std::int64_t across = (v.shape.w - 1) * v.stride_x;
-  return {static_cast<int>(v.offset + (down < 0 ? down : 0) + (across < 0 ? across : 0)),
-          static_cast<int>(v.offset + (down > 0 ? down : 0) + (across > 0 ? across : 0) +
-                           v.pixel_bytes())};
-}
-
-constexpr view part_of(const view& v, const box& b) {
-  return v.part({b.rows.begin, b.columns.begin, b.channels.begin}, b.size());
-}
-
-}  // namespace carina::npu
-
 // carina/npu/schedule/dataflow.hpp
 
 // A program as the scheduler sees it: tasks that read and write rows of storage.
@@ -10265,6 +14499,7 @@ struct access {
   int first = 0;
   int step = 0;
   int span = 0;
+  interval touched_in_all{};
   interval written_before{};  ///< The hull of the rows that earlier accesses write.
   interval needed_from{};     ///< The hull of the rows that this access and later ones touch.
   interval needed_after{};    ///< The same, without this one.
@@ -10309,9 +14544,6 @@ struct dataflow {
   constexpr std::span<const access> accesses_of(int task) const {
     const interval range = tasks[task].accesses;
     return {accesses.data() + range.begin, accesses.data() + range.end};
-  }
-  constexpr interval touched_in_all(const access& a) const {
-    return a.touched({0, tasks[a.task].rows});
   }
   /// True when a run of these tasks may keep only some of the storage's rows at a time.
   constexpr bool can_be_ring(int index, interval run) const {
@@ -10401,6 +14633,7 @@ struct problem {
   constant_store& constants;
   int effort;
   calling_convention convention{};
+  int version = 0;  ///< Which of the compilation's programs this is.
 
   constexpr bool on_npu(const step& s) const { return flow.tasks[s.task].primitive != none; }
   constexpr const primitive& primitive_of(const step& s) const {
@@ -10417,23 +14650,34 @@ struct problem {
 
 namespace carina::npu {
 
-/// Records which operator each operation serves, since a command stream does not say.
+/// Records which operator each operation serves and what it writes, since a command stream does not
+/// say.
 constexpr void list_layers(const graph& g, const problem& p, const schedule& plan,
                            compiled_model& out) {
+  for (int index = 0; index < p.flow.storages.count(); ++index) {
+    const storage& s = p.flow.storages[index];
+    const placement& place = plan.placements[index];
+    npu_buffer& added = out.buffers.push_back({.offset = place.offset,
+                                               .row_bytes = s.row_bytes_in(place.layout),
+                                               .ring_rows = place.ring_rows});
+    if (s.tensor == none) continue;
+    added.name = g.tensors[s.tensor].name;
+    added.shape = g.tensors[s.tensor].shape;
+  }
   vector<int> layer_of_node(g.nodes.size(), none);
   std::int64_t live_bytes = 0;
   for (int at = 0; at < plan.steps.count(); ++at) {
     live_bytes += plan.sram_growth[at];
     if (!p.on_npu(plan.steps[at])) continue;
-    const int index = p.primitive_of(plan.steps[at]).node;
-    int& layer = layer_of_node[index];
+    const primitive& work = p.primitive_of(plan.steps[at]);
+    int& layer = layer_of_node[work.node];
     if (layer == none) {
-      const node& n = g.nodes[index];
+      const node& n = g.nodes[work.node];
       layer = out.layers.count();
-      out.layers.push_back({n.kind, g.output_of(n).name});
+      out.layers.push_back({n.name(), g.output_of(n).name, 0, g.output_of(n).shape, n.source});
     }
     out.layers[layer].sram_bytes = std::max(out.layers[layer].sram_bytes, live_bytes);
-    out.layer_of_operation.push_back(layer);
+    out.operations.push_back({layer, p.flow.storage_of[work.ofm.buffer], live_bytes});
   }
 }
 
@@ -10559,1008 +14803,6 @@ constexpr graph link(const graph& source, const problem& p, const schedule& plan
 
 }  // namespace carina::npu
 
-// carina/graph/connections.hpp
-
-namespace carina {
-
-/// Which node writes each tensor and which nodes read it, at the time of construction.
-struct connections {
-  vector<int> producer;         ///< `none` for inputs, constants and variables.
-  vector<vector<int>> readers;  ///< A node appears once for each operand that names the tensor.
-  vector<bool> exported;        ///< An output of the graph.
-
-  constexpr explicit connections(const graph& g)
-      : producer(g.tensors.size(), none), readers(g.tensors.size()), exported(g.tensors.size()) {
-    for (int index = 0; index < g.nodes.count(); ++index) {
-      for (const int input : g.nodes[index].inputs) {
-        if (input != none) readers[input].push_back(index);
-      }
-      for (const int output : g.nodes[index].outputs) producer[output] = index;
-    }
-    for (const int output : g.outputs) exported[output] = true;
-  }
-
-  /// The node that is the tensor's only use, or `none`.
-  constexpr int sole_reader(int tensor) const {
-    return readers[tensor].size() == 1 && !exported[tensor] ? readers[tensor][0] : none;
-  }
-};
-
-}  // namespace carina
-
-// carina/npu/lower/array.hpp
-
-namespace carina::npu {
-
-/// A strided part of a buffer, of any rank.
-///
-/// Lowerings describe data with arrays; the context cuts them into the three-dimensional views that
-/// the hardware takes.
-struct array {
-  int buffer = none;
-  element_type type = element_type::int8;
-  std::int32_t zero_point = 0;
-  carina::shape shape{};
-  std::int64_t offset = 0;                          ///< In bytes.
-  std::int64_t strides[carina::shape::max_rank]{};  ///< In bytes; zero repeats, negative reverses.
-
-  static constexpr array of(const view& v) {
-    const carina::shape size{v.shape.h, v.shape.w, v.shape.c};
-    return {v.buffer, v.type,   v.zero_point,
-            size,     v.offset, {v.stride_y, v.stride_x, size_of(v.type)}};
-  }
-
-  constexpr int rank() const { return shape.rank(); }
-  constexpr int element_bytes() const { return size_of(type); }
-
-  constexpr bool dense() const {
-    std::int64_t expected = element_bytes();
-    for (int axis = rank() - 1; axis >= 0; --axis) {
-      if (shape[axis] != 1 && strides[axis] != expected) return false;
-      expected *= shape[axis];
-    }
-    return true;
-  }
-
-  /// The last two axes as width and channels, and all others as height. The last axis must be
-  /// adjacent in memory, and the axes that make the height evenly spaced.
-  constexpr view map() const {
-    const int leading = rank() > 2 ? rank() - 2 : 0;
-    const extent size{static_cast<int>(shape.elements(0, leading)), shape.from_back(1),
-                      shape.from_back(0)};
-    const std::int64_t stride_x =
-        rank() > 1 ? strides[rank() - 2] : std::int64_t{size.c} * element_bytes();
-    std::int64_t stride_y = leading > 0 ? strides[leading - 1] : stride_x * size.w;
-    for (int axis = 0; axis < leading; ++axis) {
-      if (shape[axis] > 1) stride_y = strides[axis];
-    }
-    return {buffer, type, zero_point, size, offset, stride_y, stride_x};
-  }
-
-  /// The same bytes under another shape. The array must be dense.
-  constexpr array reshaped(const carina::shape& size) const {
-    array result{buffer, type, zero_point, size, offset};
-    std::int64_t stride = element_bytes();
-    for (int axis = size.rank() - 1; axis >= 0; --axis) {
-      result.strides[axis] = stride;
-      stride *= size[axis];
-    }
-    return result;
-  }
-
-  /// `count` indices of an axis, `step` apart, from `first`.
-  constexpr array slice(int axis, int first, int count, int step = 1) const {
-    array result = *this;
-    result.offset += first * strides[axis];
-    result.shape[axis] = count;
-    if (count > 1) result.strides[axis] *= step;
-    return result;
-  }
-
-  constexpr array reversed(int axis) const { return slice(axis, shape[axis] - 1, shape[axis], -1); }
-
-  /// Axis `i` of the result is axis `order[i]` of this array.
-  constexpr array permuted(const carina::shape& order) const {
-    array result = *this;
-    for (int axis = 0; axis < rank(); ++axis) {
-      result.shape[axis] = shape[order[axis]];
-      result.strides[axis] = strides[order[axis]];
-    }
-    return result;
-  }
-
-  /// With one more axis, before the present `axis`.
-  constexpr array with_axis(int axis, int size, std::int64_t stride) const {
-    array result = *this;
-    result.shape.push_back(0);
-    for (int later = rank(); later > axis; --later) {
-      result.shape[later] = shape[later - 1];
-      result.strides[later] = strides[later - 1];
-    }
-    result.shape[axis] = size;
-    result.strides[axis] = stride;
-    return result;
-  }
-
-  /// An axis as two, of which the second has size `inner`.
-  constexpr array split(int axis, int inner) const {
-    array result = with_axis(axis, shape[axis] / inner, strides[axis] * inner);
-    result.shape[axis + 1] = inner;
-    return result;
-  }
-
-  /// The bytes from the first element to the `index`-th of those that the axes from `first` span.
-  constexpr std::int64_t offset_within(int first, std::int64_t index) const {
-    std::int64_t distance = 0;
-    for (int axis = rank() - 1; axis >= first; index /= shape[axis--]) {
-      distance += index % shape[axis] * strides[axis];
-    }
-    return distance;
-  }
-
-  /// What remains once the first `axes` axes, counted through as one, are fixed at `index`.
-  constexpr array at(int axes, std::int64_t index) const {
-    array result{buffer,
-                 type,
-                 zero_point,
-                 {},
-                 offset + offset_within(0, index * shape.elements(axes, rank()))};
-    for (int axis = axes; axis < rank(); ++axis) {
-      result.strides[axis - axes] = strides[axis];
-      result.shape.push_back(shape[axis]);
-    }
-    return result;
-  }
-
-  constexpr bool broadcasts_to(const carina::shape& size) const {
-    for (int distance = 0; distance < rank(); ++distance) {
-      const int own = shape.from_back(distance);
-      if (own != 1 && own != size.from_back(distance)) return false;
-    }
-    return true;
-  }
-
-  /// Repeated along the axes that it lacks or that have size 1.
-  constexpr array broadcast(const carina::shape& size) const {
-    array result{buffer, type, zero_point, size, offset};
-    for (int axis = size.rank() - 1, own = rank() - 1; axis >= 0 && own >= 0; --axis, --own) {
-      if (shape[own] == size[axis]) result.strides[axis] = strides[own];
-    }
-    return result;
-  }
-
-  constexpr array with_zero_point(std::int32_t value) const {
-    array result = *this;
-    result.zero_point = value;
-    return result;
-  }
-
-  /// The stored values, with no zero point to subtract or add.
-  constexpr array raw() const { return with_zero_point(0); }
-
-  /// The stored values as another type. A narrower one takes part of each element, from `byte`.
-  constexpr array as(element_type other, int byte = 0) const {
-    array result = raw();
-    result.offset += byte;
-    result.type = other;
-    return result;
-  }
-};
-
-/// The shape of the result of an operation on two shapes that broadcast together.
-constexpr shape broadcast_shape(const shape& a, const shape& b) {
-  shape result;
-  for (int distance = (a.rank() > b.rank() ? a.rank() : b.rank()) - 1; distance >= 0; --distance) {
-    result.push_back(a.from_back(distance) == 1 ? b.from_back(distance) : a.from_back(distance));
-  }
-  return result;
-}
-
-}  // namespace carina::npu
-
-// carina/npu/lower/formula.hpp
-
-namespace carina::npu {
-
-/// An array, or a number, which takes the type of the other operand and has no zero point.
-struct operand {
-  array values{};
-  std::int32_t number = 0;
-
-  // The conversions are implicit so that formulae read like arithmetic.
-  constexpr operand(const array& a) : values{a} {}
-  constexpr operand(std::int32_t n = 0) : number{n} {}
-
-  constexpr bool is_number() const { return values.buffer == none; }
-};
-
-/// One elementwise operation, not yet given a place for its result. Operands broadcast as in NumPy.
-///
-///     const array scaled = c.let((x * gain).shifted(31));
-///     c.store(c.output(), (scaled + offset).clamped(range));
-struct formula {
-  operand first{};
-  operand second{};
-  primitive settings{};
-
-  static constexpr formula of(operation op, const operand& a, const operand& b = {}) {
-    return {a, b, {.operation = op}};
-  }
-
-  constexpr shape size() const { return broadcast_shape(first.values.shape, second.values.shape); }
-
-  /// With 32-bit operands the hardware ignores the multiplier.
-  constexpr formula scaled(scaling scale) const {
-    formula result = *this;
-    result.settings.output_scale = scale;
-    return result;
-  }
-
-  /// Divided by 2^`bits`, with rounding.
-  constexpr formula shifted(int bits) const { return scaled({1, bits}); }
-
-  constexpr formula rounded(rounding mode) const {
-    formula result = *this;
-    result.settings.rounding = mode;
-    return result;
-  }
-
-  /// Has no effect on a 32-bit result.
-  constexpr formula clamped(value_range range) const {
-    formula result = *this;
-    result.settings.clamp = range;
-    return result;
-  }
-
-  /// For ADD and SUB of 8- or 16-bit operands: multiplies each by a factor first.
-  constexpr formula weighted(std::uint16_t first_factor, std::uint16_t second_factor) const {
-    formula result = *this;
-    result.settings.operand_scale = {first_factor, 0};
-    result.settings.second_operand_scale = {second_factor, 0};
-    return result;
-  }
-
-  constexpr formula through(curve built_in) const {
-    formula result = *this;
-    result.settings.curve = built_in;
-    return result;
-  }
-
-  constexpr formula through_table(int table) const {
-    formula result = through(curve::table);
-    result.settings.table = table;
-    return result;
-  }
-};
-
-// clang-format off
-constexpr formula operator+(const operand& a, const operand& b) { return formula::of(operation::add, a, b); }
-constexpr formula operator-(const operand& a, const operand& b) { return formula::of(operation::sub, a, b); }
-constexpr formula operator*(const operand& a, const operand& b) { return formula::of(operation::mul, a, b); }
-constexpr formula minimum(const operand& a, const operand& b) { return formula::of(operation::min, a, b); }
-constexpr formula maximum(const operand& a, const operand& b) { return formula::of(operation::max, a, b); }
-constexpr formula absolute(const array& a) { return formula::of(operation::abs, a); }
-// clang-format on
-
-/// For 32-bit operands. The result must not overflow.
-constexpr formula operator<<(const operand& a, const operand& b) {
-  return formula::of(operation::shift_left, a, b);
-}
-
-/// For 32-bit operands, `a` not negative. Rounds to nearest, ties upwards.
-constexpr formula operator>>(const operand& a, const operand& b) {
-  return formula::of(operation::shift_right, a, b).rounded(rounding::natural);
-}
-
-/// For a positive 32-bit operand.
-constexpr formula leading_zeros(const array& a) { return formula::of(operation::clz, a); }
-
-/// Scales the values below the zero point, and only those.
-constexpr formula leaky(const array& a, scaling slope) {
-  return formula::of(operation::leaky_relu, a).scaled(slope);
-}
-
-/// 8- or 16-bit values as they are, on their way to a clamp or a table.
-constexpr formula values_of(const array& a) { return formula::of(operation::max_pool, a); }
-
-/// 8- or 16-bit values on their way to another scale, zero point or type.
-constexpr formula converted(const array& a) { return formula::of(operation::average_pool, a); }
-
-/// A depthwise convolution of one tap, which gives each channel a factor of its own.
-constexpr formula filtered(const array& a, int filter) {
-  return {a, {}, {.operation = operation::depthwise, .filter = filter}};
-}
-
-}  // namespace carina::npu
-
-// carina/npu/lower/limits.hpp
-
-// What the registers can hold and the hardware can do. Every primitive is checked against these.
-namespace carina::npu {
-
-inline constexpr int largest_dimension = 65536;
-inline constexpr int largest_stride = 3;
-inline constexpr int largest_dilation = 2;
-inline constexpr int largest_shift = 63;
-inline constexpr int largest_leading_pad = 127;
-inline constexpr int largest_trailing_pad = 255;
-inline constexpr int largest_filter_height = 64;
-inline constexpr int largest_filter_area = 4096;
-inline constexpr int largest_pool_height = 256;
-inline constexpr int largest_pool_area = 65536;
-inline constexpr int largest_padded_average = 8;
-
-namespace detail {
-
-constexpr bool within(std::int64_t value, value_range range) { return range.clamp(value) == value; }
-
-constexpr status check_view(const view& v, const program& p) {
-  const int bytes = v.element_bytes();
-  if (v.type != element_type::int8 && v.type != element_type::uint8 &&
-      v.type != element_type::int16 && v.type != element_type::int32) {
-    return fail("it needs a feature map of type ", name_of(v.type));
-  }
-  const extent size = v.shape;
-  if (std::min({size.h, size.w, size.c}) < 1 ||
-      std::max({size.h, size.w, size.c}) > largest_dimension) {
-    return fail("it needs a feature map of ", size, ", and each side must be 1 to ",
-                largest_dimension);
-  }
-  if (!within(v.zero_point, range_of(bytes == 4 ? element_type::int16 : v.type))) {
-    return fail("the zero point ", v.zero_point, " is outside the range of ", name_of(v.type));
-  }
-  if (!v.present()) return {};
-  const std::int64_t down = (size.h - 1) * v.stride_y;
-  const std::int64_t across = (size.w - 1) * v.stride_x;
-  const std::int64_t begin = v.offset + (down < 0 ? down : 0) + (across < 0 ? across : 0);
-  const std::int64_t end =
-      v.offset + (down > 0 ? down : 0) + (across > 0 ? across : 0) + v.pixel_bytes();
-  if (begin < 0 || end > p.buffers[v.buffer].size_bytes) {
-    return fail("it would touch bytes ", begin, " to ", end, " of a tensor of ",
-                p.buffers[v.buffer].size_bytes);
-  }
-  if (v.offset % bytes != 0 || v.stride_y % bytes != 0 || v.stride_x % bytes != 0) {
-    return fail("it needs a misaligned ", name_of(v.type), " feature map");
-  }
-  return {};
-}
-
-/// The padding that the last window uses, below and to the right.
-constexpr size_2d overhang(const primitive& p) {
-  const window& w = p.window;
-  return {(p.ofm.shape.h - 1) * w.stride.h + w.dilated().h - p.pad.h -
-              p.ifm.shape.h * w.upscale_factor(),
-          (p.ofm.shape.w - 1) * w.stride.w + w.dilated().w - p.pad.w -
-              p.ifm.shape.w * w.upscale_factor()};
-}
-
-constexpr bool within(size_2d size, value_range range) {
-  return within(size.h, range) && within(size.w, range);
-}
-
-constexpr status check_window(const primitive& p) {
-  const window& w = p.window;
-  const bool weighted = has_weights(p.operation);
-  if (!within(w.stride, {1, largest_stride})) {
-    return fail("it needs a stride of ", w.stride, ", and the most is ", largest_stride);
-  }
-  if (!within(w.dilation, {1, weighted ? largest_dilation : 1})) {
-    return fail("it needs a dilation of ", w.dilation, ", and the most is ",
-                weighted ? largest_dilation : 1);
-  }
-  const int height = weighted ? largest_filter_height : largest_pool_height;
-  const int area = weighted ? largest_filter_area : largest_pool_area;
-  if (!within(w.size, {1, area}) || w.dilated().h > height || w.dilated().area() > area) {
-    return fail("it needs a window of ", w.size, ", and the most is ", height, " rows and ", area,
-                " taps");
-  }
-  const size_2d after = overhang(p);
-  if (!within(p.pad, {0, largest_leading_pad}) ||
-      std::max(after.h, after.w) > largest_trailing_pad) {
-    return fail("it needs padding of ", p.pad, " before and ", after, " after, and the most is ",
-                largest_leading_pad, " and ", largest_trailing_pad);
-  }
-  const bool padded = std::max({p.pad.h, p.pad.w, after.h, after.w}) > 0;
-  if (p.operation == operation::average_pool && padded &&
-      !within(w.size, {1, largest_padded_average})) {
-    return fail("it needs a padded average over ", w.size, ", and the most is ",
-                largest_padded_average, " a side");
-  }
-  return {};
-}
-
-constexpr status check_operands(const primitive& p, const program& whole) {
-  const bool wide = p.ifm.type == element_type::int32;
-  if (wide && !is_elementwise(p.operation) && p.operation != operation::reduce_sum) {
-    return fail("it needs a window over int32 values");
-  }
-  if (!wide && p.operation >= operation::clz && p.operation <= operation::divide)
-    return fail("it needs a shift of ", name_of(p.ifm.type), " values");
-  if (wide && p.ifm.zero_point != 0)
-    return fail("an int32 input has the zero point ", p.ifm.zero_point);
-  if (is_elementwise(p.operation) && p.ifm.shape != p.ofm.shape) {
-    return fail("it would compute ", p.ofm.shape, " values from ", p.ifm.shape);
-  }
-  if (!is_binary(p.operation) && p.operation != operation::matrix_product) return {};
-  if (p.ifm2.element_bytes() != p.ifm.element_bytes()) {
-    return fail("it mixes ", name_of(p.ifm.type), " and ", name_of(p.ifm2.type), " operands");
-  }
-  if (!p.ifm2.present() && !within(p.scalar, range_of(p.ifm2.type))) {
-    return fail("the scalar ", p.scalar, " does not fit its register");
-  }
-  return check_view(p.ifm2, whole);
-}
-
-constexpr status check_scaling(scaling s) {
-  if (within(s.shift, {0, largest_shift})) return {};
-  return fail("its scales need a shift of ", s.shift, ", and the range is 0 to ", largest_shift);
-}
-
-constexpr status check_filter(const filter& f) {
-  constexpr std::int64_t bias_limit = std::int64_t{1} << 39;
-  for (const channel_scale& channel : f.channels) {
-    if (!within(channel.scaling.shift, {0, largest_shift})) return check_scaling(channel.scaling);
-    if (!within(channel.bias, {-bias_limit, bias_limit - 1})) {
-      return fail("the bias ", channel.bias, " needs more than 40 bits");
-    }
-  }
-  return {};
-}
-
-}  // namespace detail
-
-/// Fails if the hardware cannot run the primitive, or if it strays outside its buffers.
-constexpr status check_limits(const primitive& p, const program& whole) {
-  status outcome = detail::check_view(p.ifm, whole);
-  if (outcome) outcome = detail::check_view(p.ofm, whole);
-  if (outcome) outcome = detail::check_operands(p, whole);
-  const bool slides = !is_elementwise(p.operation) && !is_resize(p.operation) && !p.transposes;
-  if (outcome && slides) outcome = detail::check_window(p);
-  if (outcome) outcome = detail::check_scaling(p.output_scale);
-  if (outcome) outcome = detail::check_scaling(p.operand_scale);
-  if (outcome) outcome = detail::check_scaling(p.second_operand_scale);
-  if (outcome && whole.buffers[p.ofm.buffer].constant()) outcome = fail("its output is a constant");
-  return outcome;
-}
-
-}  // namespace carina::npu
-
-// carina/npu/lower/traversal.hpp
-
-namespace carina::npu {
-
-/// Covers the operands of an elementwise operation with the fewest three-dimensional views.
-///
-/// Axes keep their places when the hardware can take them as they are, because the scheduler
-/// streams rows and matches views by geometry. Otherwise they are merged where memory allows, the
-/// adjacent one becomes the depth, the two longest the plane, and the rest a loop.
-class traversal {
- public:
-  /// All three have the same shape. `ifm2` may be absent.
-  constexpr traversal(const array& ifm, const array& ifm2, const array& ofm) {
-    arrays_[first] = ifm;
-    arrays_[second] = ifm2;
-    arrays_[result] = ofm;
-    for (int index = 0; index < ofm.rank(); ++index) {
-      axes_[rank_++] = {ofm.shape[index],
-                        {ifm.strides[index], ifm2.strides[index], ofm.strides[index]}};
-      if (ifm.strides[index] < 0) reverse(axes_[index]);
-    }
-    if (!keep_natural_axes()) choose_axes();
-  }
-
-  /// The size of the views, before any that is too large for the hardware is cut.
-  constexpr extent map_size() const { return {y_.size, x_.size, depth_.size}; }
-
-  /// How many times the loop over the remaining axes turns.
-  constexpr std::int64_t map_count() const {
-    std::int64_t product = 1;
-    for (int index = 0; index < rank_; ++index) product *= axes_[index].size;
-    return product;
-  }
-
-  /// Calls `visit(ifm, ifm2, ofm)` with each set of views, for as long as it returns true.
-  constexpr void for_each(int largest_depth, auto visit) const {
-    const extent size = map_size();
-    const extent most{largest_dimension, largest_dimension, largest_depth};
-    const extent cuts{ceil_div(size.h, most.h), ceil_div(size.w, most.w), ceil_div(size.c, most.c)};
-    for (std::int64_t turn = 0, turns = map_count(); turn < turns; ++turn) {
-      for (std::int64_t cut = 0; cut < cuts.elements(); ++cut) {
-        const extent origin{static_cast<int>(cut / cuts.c / cuts.w) * most.h,
-                            static_cast<int>(cut / cuts.c % cuts.w) * most.w,
-                            static_cast<int>(cut % cuts.c) * most.c};
-        const extent part{std::min(most.h, size.h - origin.h), std::min(most.w, size.w - origin.w),
-                          std::min(most.c, size.c - origin.c)};
-        if (!visit(view_of(first, turn, origin, part), view_of(second, turn, origin, part),
-                   view_of(result, turn, origin, part))) {
-          return;
-        }
-      }
-    }
-  }
-
- private:
-  enum role : std::uint8_t { first, second, result };
-  static constexpr int roles = 3;
-
-  struct axis {
-    int size = 1;
-    std::int64_t strides[roles]{};
-  };
-
-  /// The hardware reverses an axis on the way out, not on the way in.
-  constexpr void reverse(axis& a) {
-    for (int r = 0; r < roles; ++r) {
-      arrays_[r].offset += (a.size - 1) * a.strides[r];
-      a.strides[r] = -a.strides[r];
-    }
-  }
-
-  constexpr bool can_be_depth(const axis& a) const {
-    for (int r = 0; r < roles; ++r) {
-      const bool broadcast = r == second && a.strides[r] == 0;
-      if (a.size > 1 && a.strides[r] != arrays_[r].element_bytes() && !broadcast) return false;
-    }
-    return true;
-  }
-
-  /// Makes `inner` cover `outer` too, if every operand steps through the two evenly.
-  static constexpr bool absorb(axis& inner, const axis& outer) {
-    if (outer.size == 1) return true;
-    if (inner.size == 1) {
-      inner = outer;
-      return true;
-    }
-    if (std::int64_t{inner.size} * outer.size > INT32_MAX / 2) return false;
-    for (int r = 0; r < roles; ++r) {
-      if (outer.strides[r] != inner.strides[r] * inner.size) return false;
-    }
-    inner.size *= outer.size;
-    return true;
-  }
-
-  constexpr bool keep_natural_axes() {
-    if (rank_ > 0 && !can_be_depth(axes_[rank_ - 1])) return false;
-    axis rows = rank_ > 2 ? axes_[rank_ - 3] : axis{};
-    for (int index = rank_ - 4; index >= 0; --index) {
-      if (!absorb(rows, axes_[index])) return false;
-    }
-    y_ = rows;
-    if (rank_ > 1) x_ = axes_[rank_ - 2];
-    if (rank_ > 0) depth_ = axes_[rank_ - 1];
-    rank_ = 0;
-    return true;
-  }
-
-  constexpr axis take(int index) {
-    const axis taken = axes_[index];
-    for (--rank_; index < rank_; ++index) axes_[index] = axes_[index + 1];
-    return taken;
-  }
-
-  constexpr int longest_axis() const {
-    int longest = 0;
-    for (int index = 1; index < rank_; ++index) {
-      if (axes_[index].size >= axes_[longest].size) longest = index;
-    }
-    return longest;
-  }
-
-  constexpr void choose_axes() {
-    for (int index = rank_ - 1; index >= 0; --index) {
-      if (axes_[index].size == 1) take(index);
-    }
-    // Outer axes are merged first, and only while there are too many, so that rows stay rows.
-    for (int index = 0; index + 1 < rank_ && rank_ > (can_be_depth(axes_[rank_ - 1]) ? 3 : 2);) {
-      if (absorb(axes_[index + 1], axes_[index])) {
-        take(index);
-      } else {
-        ++index;
-      }
-    }
-    for (int index = rank_ - 1; index >= 0 && depth_.size == 1; --index) {
-      if (can_be_depth(axes_[index])) depth_ = take(index);
-    }
-    if (rank_ == 0) return;
-    const int place = longest_axis();
-    y_ = take(place);
-    if (rank_ == 0) return;
-    const int other = longest_axis();
-    x_ = take(other);
-    if (other < place) std::swap(x_, y_);
-  }
-
-  constexpr view view_of(role r, std::int64_t turn, extent origin, extent size) const {
-    const array& whole = arrays_[r];
-    view v{whole.buffer, whole.type,    whole.zero_point, size,
-           whole.offset, y_.strides[r], x_.strides[r]};
-    for (int index = rank_ - 1; index >= 0; --index) {
-      v.offset += turn % axes_[index].size * axes_[index].strides[r];
-      turn /= axes_[index].size;
-    }
-    v.offset += origin.h * v.stride_y + origin.w * v.stride_x + origin.c * depth_.strides[r];
-    if (r == second) {
-      v.shape = {v.stride_y == 0 ? 1 : size.h, v.stride_x == 0 ? 1 : size.w,
-                 depth_.strides[r] == 0 ? 1 : size.c};
-    }
-    if (v.shape.w == 1 && v.stride_x <= 0) v.stride_x = v.pixel_bytes();
-    if (v.shape.h == 1 && v.stride_y <= 0) {
-      v.stride_y = v.shape.w * std::max(v.stride_x, v.pixel_bytes());
-    }
-    return v;
-  }
-
-  array arrays_[roles];
-  axis axes_[shape::max_rank]{};  ///< In the end, those that are left to loop over.
-  int rank_ = 0;
-  axis y_;
-  axis x_;
-  axis depth_;
-};
-
-}  // namespace carina::npu
-
-// carina/npu/lower/context.hpp
-
-namespace carina::npu {
-
-/// A node that needs more primitives than this would swamp the command stream.
-inline constexpr int most_primitives_per_node = 32768;
-
-/// What the lowering of one node reads, and how it adds to the program.
-///
-/// The first failure sticks and later primitives are dropped, so a lowering need not check each
-/// step. A loop that may be long should stop once `refused()`.
-class context {
- public:
-  constexpr context(const carina::graph& g, const connections& links, const npu::accelerator& npu,
-                    program& out, int node_index)
-      : graph_{&g},
-        links_{&links},
-        accelerator_{&npu},
-        program_{&out},
-        node_{node_index},
-        first_primitive_{out.primitives.count()} {}
-
-  // The node.
-
-  constexpr const carina::graph& graph() const { return *graph_; }
-  constexpr const connections& links() const { return *links_; }
-  constexpr const npu::accelerator& accelerator() const { return *accelerator_; }
-  constexpr const carina::node& node() const { return graph_->nodes[node_]; }
-  constexpr const carina::attributes& attributes() const { return node().attributes; }
-  constexpr const tensor& input_tensor(int index = 0) const {
-    return graph_->input_of(node(), index);
-  }
-  constexpr const tensor& output_tensor(int index = 0) const {
-    return graph_->output_of(node(), index);
-  }
-
-  /// The node that writes a tensor of the graph, or null.
-  constexpr const carina::node* producer(int tensor_index) const {
-    const int index = links_->producer[tensor_index];
-    return index == none ? nullptr : &graph_->nodes[index];
-  }
-
-  // Failure.
-
-  constexpr bool refused() const { return !outcome_; }
-  constexpr const status& outcome() const { return outcome_; }
-  constexpr void require(status condition) {
-    if (outcome_) outcome_ = std::move(condition);
-  }
-  constexpr void refuse(const auto&... reason) { require(fail(reason...)); }
-
-  // Data. `map()` turns an array into a view. Booleans appear as uint8.
-
-  /// A tensor of this node or an earlier one.
-  constexpr array contents(int tensor_index) const {
-    const tensor& t = graph_->tensors[tensor_index];
-    const element_type type = t.type == element_type::boolean ? element_type::uint8 : t.type;
-    return array{program_->buffer_of[tensor_index], type, t.zero_point()}.reshaped(t.shape);
-  }
-  constexpr array input(int index = 0) const { return contents(node().inputs[index]); }
-  constexpr array output(int index = 0) const { return contents(node().outputs[index]); }
-  constexpr const buffer& storage(const array& a) const { return program_->buffers[a.buffer]; }
-
-  constexpr array temporary(const shape& size, element_type type, std::int32_t zero_point = 0) {
-    return array{add_buffer(size.elements() * size_of(type), {}), type, zero_point}.reshaped(size);
-  }
-  constexpr view temporary_map(extent size, element_type type, std::int32_t zero_point = 0) {
-    return temporary({size.h, size.w, size.c}, type, zero_point).map();
-  }
-
-  /// Keeps computed bytes, such as weights, for as long as the program lives.
-  constexpr bytes keep(byte_vector data) { return program_->pool.keep(std::move(data)); }
-
-  /// A constant whose element `i` is `value_at(i)`.
-  constexpr array constant(const shape& size, element_type type, auto value_at) {
-    byte_vector data(size.elements() * size_of(type));
-    for (std::int64_t i = 0, count = size.elements(); i < count; ++i) {
-      store_element(data.data(), type, i, value_at(i));
-    }
-    const std::int64_t size_bytes = data.size();
-    return array{add_buffer(size_bytes, keep(std::move(data))), type}.reshaped(size);
-  }
-  constexpr array constant(std::int64_t value, element_type type = element_type::int32) {
-    return constant(shape{}, type, [value](std::int64_t) { return value; });
-  }
-
-  /// `data` is as the hardware holds it, and must outlive the program or come from `keep`.
-  constexpr int add_table(bytes data) {
-    program_->tables.push_back(data);
-    return program_->tables.count() - 1;
-  }
-
-  constexpr int add_filter(filter added) {
-    require(detail::check_filter(added));
-    program_->filters.push_back(std::move(added));
-    return program_->filters.count() - 1;
-  }
-
-  /// Valid until the next `add_filter`.
-  constexpr const filter& filter_at(int index) const { return program_->filters[index]; }
-
-  /// Makes the node's output another name for the buffer of `source`. No work may follow.
-  constexpr void alias_output(const array& source) {
-    if (!refused()) program_->buffer_of[node().outputs[0]] = source.buffer;
-  }
-
-  // Work.
-
-  constexpr void emit(primitive added) {
-    if (program_->primitives.count() - first_primitive_ == most_primitives_per_node) {
-      refuse("it needs more than ", most_primitives_per_node, " NPU operations");
-    }
-    if (!refused()) require(check_limits(added, *program_));
-    if (refused()) return;
-    added.node = node_;
-    program_->primitives.push_back(added);
-  }
-
-  /// Removes the node's primitives so far, so that they can be emitted again in another form.
-  constexpr vector<primitive> take_primitives() {
-    vector<primitive> taken;
-    taken.append({program_->primitives.begin() + first_primitive_, program_->primitives.end()});
-    program_->primitives.resize(first_primitive_);
-    return taken;
-  }
-
-  /// Computes `f` into `to`.
-  constexpr void store(const array& to, formula f) {
-    const bool binary = is_binary(f.settings.operation);
-    if (binary) arrange_operands(f, to.shape);
-    const array& first = f.first.values;
-    const array& second = f.second.values;
-    if (!first.broadcasts_to(to.shape) || !second.broadcasts_to(to.shape)) {
-      refuse("it would compute ", to.shape, " values from ",
-             broadcast_shape(first.shape, second.shape));
-    }
-    if (refused() || to.shape.elements() == 0) return;
-    const traversal maps{first.broadcast(to.shape), second.broadcast(to.shape), to};
-    maps.for_each(largest_dimension, [&](const view& ifm, const view& ifm2, const view& ofm) {
-      f.settings.ifm = ifm;
-      f.settings.ofm = ofm;
-      if (binary) f.settings.ifm2 = ifm2;
-      emit(f.settings);
-      return !refused();
-    });
-  }
-
-  /// Computes `f` into a new temporary.
-  constexpr array let(const formula& f, element_type type = element_type::int32,
-                      std::int32_t zero_point = 0) {
-    const array result = temporary(f.size(), type, zero_point);
-    store(result, f);
-    return result;
-  }
-
-  /// Copies elements of any size, repeating `from` if it broadcasts to `to`.
-  constexpr void copy(const array& to, const array& from) {
-    if (to.element_bytes() != from.element_bytes() || !from.broadcasts_to(to.shape)) {
-      refuse("it would copy ", from.shape, ' ', name_of(from.type), " to ", to.shape, ' ',
-             name_of(to.type));
-    }
-    if (refused() || to.shape.elements() == 0) return;
-    // Pooling takes at most 16 bits, so wider elements go as several channels.
-    const int halves = to.element_bytes() > 2 ? to.element_bytes() / 2 : 1;
-    const auto as_copied = [&](view v) {
-      v.type = halves > 1 ? element_type::int16 : to.type;
-      v.zero_point = halves > 1 ? 0 : to.zero_point;
-      v.shape.c *= halves;
-      return v;
-    };
-    const traversal maps{from.broadcast(to.shape), {}, to};
-    maps.for_each(largest_dimension / halves, [&](const view& ifm, const view&, const view& ofm) {
-      emit({.ifm = as_copied(ifm), .ofm = as_copied(ofm)});
-      return !refused();
-    });
-  }
-
-  /// Gives the node's int32 numbers their place. Reading each from flash would take longer than a
-  /// small operation does, so when there are several, one copy brings them all to SRAM.
-  constexpr void finish() {
-    constexpr int fewest_to_copy = 4;
-    if (refused() || numbers_.empty()) return;
-    const array stored = constant({numbers_.count()}, element_type::int32,
-                                  [this](std::int64_t i) { return numbers_[i]; });
-    if (number_uses_ < fewest_to_copy) {
-      program_->buffers[number_buffer_].data = storage(stored).data;
-      return;
-    }
-    array staged = stored;
-    staged.buffer = number_buffer_;
-    copy(staged, stored);
-    vector<primitive>& all = program_->primitives;
-    std::rotate(all.begin() + first_number_use_, all.end() - 1, all.end());
-  }
-
- private:
-  constexpr int add_buffer(std::int64_t size_bytes, bytes data) {
-    program_->buffers.push_back(
-        {.size_bytes = size_bytes, .data = data, .tensor = node().outputs[0]});
-    return program_->buffers.count() - 1;
-  }
-
-  constexpr array pooled(std::int32_t number) {
-    if (number_uses_++ == 0) {
-      number_buffer_ = add_buffer(0, {});
-      first_number_use_ = program_->primitives.count();
-    }
-    const std::ptrdiff_t index =
-        std::find(numbers_.begin(), numbers_.end(), number) - numbers_.begin();
-    if (index == numbers_.size()) numbers_.push_back(number);
-    program_->buffers[number_buffer_].size_bytes = 4 * numbers_.size();
-    return {.buffer = number_buffer_, .type = element_type::int32, .offset = 4 * index};
-  }
-
-  /// How well an operand suits the first input, which the hardware cannot broadcast along channels.
-  static constexpr std::int64_t fullness(const operand& o, const shape& size) {
-    if (o.is_number()) return -1;
-    const bool all_channels = o.values.shape.from_back(0) == size.from_back(0);
-    return o.values.shape.elements() + (all_channels ? size.elements() : 0);
-  }
-
-  /// Puts the operand that is broadcast second, and in the scalar register if it fits.
-  constexpr void arrange_operands(formula& f, const shape& size) {
-    if (fullness(f.second, size) > fullness(f.first, size)) {
-      std::swap(f.first, f.second);
-      f.settings.swapped = true;
-    }
-    const element_type type = f.first.values.type;
-    array& second = f.second.values;
-    // Only a U85's scalar register has 32 bits.
-    const bool fits = type != element_type::int32 || accelerator_->is_u85();
-    if (f.second.is_number()) {
-      if (!fits) {
-        second = pooled(f.second.number);
-      } else {
-        second.type = type;
-        f.settings.scalar = f.second.number;
-      }
-    } else if (fits && second.shape.elements() == 1 && storage(second).constant()) {
-      const char* const value = storage(second).data.data() + second.offset;
-      f.settings.scalar = static_cast<std::int32_t>(load_element(value, second.type, 0));
-      second = {none, second.type, second.zero_point};
-    }
-  }
-
-  const carina::graph* graph_;
-  const connections* links_;
-  const npu::accelerator* accelerator_;
-  program* program_;
-  int node_;
-  int first_primitive_;
-  status outcome_;
-  vector<std::int32_t> numbers_;
-  int number_buffer_ = none;
-  int number_uses_ = 0;
-  int first_number_use_ = 0;  ///< A primitive.
-};
-
-}  // namespace carina::npu
-
-// carina/npu/lower/scaling.hpp
-
-// TFLite's factors and tables in the hardware's terms.
-namespace carina::npu {
-
-/// With double rounding, the hardware then agrees with `rescale`. The factor must not be negative.
-constexpr scaling as_scaling(quantised_multiplier factor) {
-  return {static_cast<std::uint32_t>(factor.value), 31 - factor.shift};
-}
-
-/// The same, refusing the node if `rescale` would wrap for values up to `magnitude`.
-constexpr scaling checked_scaling(context& c, quantised_multiplier factor, std::int64_t magnitude) {
-  if (factor.shift > 0 && magnitude > std::int64_t{INT32_MAX} >> factor.shift) {
-    c.refuse("its scales call for a factor near 2^", factor.shift, ", which overflows 32 bits");
-  }
-  return as_scaling(factor);
-}
-
-/// The values that an array can have once its zero point is subtracted.
-constexpr value_range centred_range(const array& a) {
-  const value_range stored = range_of(a.type);
-  return {stored.min - a.zero_point, stored.max - a.zero_point};
-}
-
-constexpr std::int64_t magnitude_of(const array& a) {
-  return std::max(-centred_range(a).min, centred_range(a).max);
-}
-
-/// `rescale` of 32-bit values, for which the multiplier has to be an operand.
-constexpr formula rescaled(const array& wide, quantised_multiplier factor) {
-  return (wide * factor.value).shifted(31 - factor.shift);
-}
-
-/// 8- or 16-bit values, less their zero point, as int32.
-constexpr array widened(context& c, const array& narrow) {
-  return narrow.type == element_type::int32 ? narrow : c.let(narrow + 0);
-}
-
-/// 8- or 16-bit values times 2^`bits`, up to 7. Folding the shift into a later scaling would move
-/// that scaling's first rounding.
-constexpr formula shifted_left(context& c, const array& narrow, int bits) {
-  // 128 is too large for int8, but not as a distance from a zero point.
-  const std::int32_t least = narrow.type == element_type::int8 ? INT8_MIN : 0;
-  return narrow * c.constant(least + (1 << bits), narrow.type).with_zero_point(least);
-}
-
-/// A table whose entry `i`, counted from the least index, is `value_at(i)`.
-constexpr int tabulated(context& c, element_type entries, auto value_at) {
-  constexpr int size = 256;
-  byte_vector data(size * size_of(entries));
-  for (int i = 0; i < size; ++i) store_element(data.data(), entries, i, value_at(i));
-  return c.add_table(c.keep(std::move(data)));
-}
-
-constexpr int tabulated(context& c, const reference::int16_table& table) {
-  byte_vector data;
-  for (int i = 0; i + 1 < table.points.count(); ++i) {
-    append_integer(data, table.points[i]);
-    append_integer(data, static_cast<std::int16_t>(table.points[i + 1] - table.points[i]));
-  }
-  return c.add_table(c.keep(std::move(data)));
-}
-
-}  // namespace carina::npu
-
-// carina/npu/lower/pointwise/gain.hpp
-
-namespace carina::npu {
-
-/// The positive factors that take each of some integers to its wanted result in one rounding.
-/// Both ends are excluded, so the way in which ties round does not matter.
-struct gain_range {
-  double least = 0;
-  double greatest = 0x1p20;
-
-  constexpr bool empty() const { return least >= greatest; }
-
-  /// Keeps the factors that take `value` to `wanted`, after a clamp to `limits`.
-  constexpr void require(std::int64_t value, std::int64_t wanted, value_range limits) {
-    if (value == 0) {
-      if (wanted != limits.clamp(0)) greatest = 0;
-      return;
-    }
-    const auto size = static_cast<double>(value < 0 ? -value : value);
-    const auto goal = static_cast<double>(value < 0 ? -wanted : wanted);
-    if (wanted != (value < 0 ? limits.max : limits.min))
-      least = std::max(least, (goal - 0.5) / size);
-    if (wanted != (value < 0 ? limits.min : limits.max))
-      greatest = std::min(greatest, (goal + 0.5) / size);
-  }
-
-  /// A factor well inside the range, for natural rounding. Its multiplier is 0 if there is none.
-  constexpr scaling pick() const {
-    constexpr double resolution = 0x1p-29;  // Four steps of a multiplier.
-    if (greatest - least <= greatest * resolution) return {0, 0};
-    return as_scaling(quantise_multiplier((least + greatest) / 2));
-  }
-};
-
-}  // namespace carina::npu
-
 // carina/npu/lower/layers/float_sum.hpp
 
 namespace carina::npu::detail {
@@ -11669,12 +14911,21 @@ struct constraint {
 template <class Op>
 struct lowering {};
 
-template <class Op, class... Ops>
-concept one_of = (std::same_as<Op, Ops> || ...);
+/// A specialisation of `lowering` as a table row.
+struct lowering_info {
+  std::string_view method{};  ///< Empty when the operator has no lowering.
+  std::span<const constraint> constraints{};
+  void (*lower)(context&) = nullptr;
 
-constexpr bool is_quantised_type(element_type type) {
-  return type == element_type::int8 || type == element_type::uint8 || type == element_type::int16;
-}
+  template <class Lowering>
+  static constexpr lowering_info of() {
+    if constexpr (requires { Lowering::lower; }) {
+      return {Lowering::method, Lowering::constraints, &Lowering::lower};
+    } else {
+      return {};
+    }
+  }
+};
 
 /// Fails unless the tensor has one of the types.
 constexpr status check_type(const tensor& t, std::initializer_list<element_type> types) {
@@ -11874,8 +15125,7 @@ constexpr void pass_through(context& c, const array& source) {
   }
 }
 
-template <operator_type Op>
-  requires(Op::info.family == family::reshape)
+template <in_family<family::reshape> Op>
 struct lowering<Op> {
   static constexpr std::string_view method = "No work: the output shares the input's memory.";
   static constexpr constraint constraints[] = {integer_output};
@@ -12125,12 +15375,6 @@ constexpr filter with_inputs(filter f, interval inputs) {
 constexpr filter with_taps(filter f, interval rows, interval columns) {
   f.first += rows.begin * f.step.y + columns.begin * f.step.x;
   f.size = {rows.size(), columns.size()};
-  return f;
-}
-
-constexpr filter transposed(filter f) {
-  std::swap(f.step.y, f.step.x);
-  std::swap(f.size.h, f.size.w);
   return f;
 }
 
@@ -13623,27 +16867,39 @@ constexpr window_job plane_sums(const array& to, const array& from, int mask, pr
   window_job job{.input = from, .settings = stage};
   shape size = from.shape;
   for (const int axis : {image::rows, image::columns}) {
-    if (reference::has_bit(mask, axis)) job.along(axis).taps = std::exchange(size[axis], 1);
+    if (has_bit(mask, axis)) job.along(axis).taps = std::exchange(size[axis], 1);
   }
   job.output = to.reshaped(size);
   return job;
 }
 
-/// The job that sums any axes. Those that are not neighbours are first moved together.
+/// The mask of those of the listed axes that have more than one element.
+constexpr int long_axes(const shape& size, const tensor& listed) {
+  int mask = axis_mask(listed, size.rank());
+  for (int axis = 0; axis < size.rank(); ++axis) {
+    if (size[axis] <= 1) mask &= ~(1 << axis);
+  }
+  return mask;
+}
+
+/// The job that sums any axes. Those that are not neighbours are first moved together and, since
+/// the hardware sums int32 values only along channels, theirs to the end.
 constexpr window_job sums_over(context& c, const array& to, array from, int mask,
                                const primitive& stage) {
   constexpr int plane = 1 << image::rows | 1 << image::columns;
-  if (from.rank() == 4 && (mask & ~plane) == 0 && from.shape[image::channels] > 1) {
+  const bool wide = from.type == element_type::int32;
+  if (!wide && from.rank() == 4 && (mask & ~plane) == 0 && from.shape[image::channels] > 1) {
     return plane_sums(to, from, mask, stage);
   }
-  const int end = std::bit_width(static_cast<unsigned>(mask));
+  const int end =
+      wide ? from.rank() : static_cast<int>(std::bit_width(static_cast<unsigned>(mask)));
   shape order;
   for (int axis = 0; axis < end; ++axis) {
-    if (!reference::has_bit(mask, axis)) order.push_back(axis);
+    if (!has_bit(mask, axis)) order.push_back(axis);
   }
   const int first = order.rank();
   for (int axis = 0; axis < from.rank(); ++axis) {
-    if (axis >= end || reference::has_bit(mask, axis)) order.push_back(axis);
+    if (axis >= end || has_bit(mask, axis)) order.push_back(axis);
   }
   from = from.permuted(order);
   if (!from.dense()) {
@@ -13683,11 +16939,7 @@ struct lowering<Op> {
     const std::int64_t largest = count * magnitude_of(from);
     if (largest > std::int64_t{1} << 31)
       return c.refuse("a sum of ", count, " values could need more than 32 bits");
-    int mask = 0;
-    for (int axis = 0, listed = reference::axis_mask(c.input_tensor(1), from.rank());
-         axis < from.rank(); ++axis) {
-      if (from.shape[axis] > 1) mask |= listed & 1 << axis;
-    }
+    const int mask = detail::long_axes(from.shape, c.input_tensor(1));
     const auto sum_into = [&](const array& to, const primitive& stage) {
       slide(c, detail::sums_over(c, to, from, mask, stage));
     };
@@ -13695,7 +16947,9 @@ struct lowering<Op> {
     const quantised_multiplier factor =
         reference::mean_multiplier(c.graph(), c.node(), mean ? count : 1);
     if (mean || from.element_bytes() > 1) {
-      return sum_into(c.output(), {.output_scale = checked_scaling(c, factor, largest)});
+      return sum_into(c.output(), {.output_scale = checked_scaling(c, factor, largest),
+                                   .rounding = rounding_of(c.node()),
+                                   .clamp = reference::output_range(c.node(), c.output_tensor())});
     }
     const detail::float_sum exact{c, count};
     if (const scaling matching = exact.matching_factor(); matching.multiplier != 0) {
@@ -13723,25 +16977,27 @@ inline constexpr std::int64_t largest_total_weight = std::int64_t{127} * 65536;
 /// How TFLite takes a sum to the output's scale.
 struct sum_scaling {
   quantised_multiplier factor{};
-  bool wide = false;  ///< As in `rescale_wide`; otherwise as in `rescale`.
+  bool wide = false;  ///< As in `rescale_wide`.
+  bool once = false;  ///< As in `rescale_once`. With neither, as in `rescale`.
 
   constexpr npu::scaling scaling() const {
     if (!wide) return as_scaling(factor);
     return {static_cast<std::uint32_t>(factor.short_value()), std::max(15 - factor.shift, 1)};
   }
   constexpr npu::rounding rounding() const {
-    return wide ? rounding::natural : rounding::double_round;
+    return wide || once ? rounding::natural : rounding::double_round;
   }
   /// Beyond this magnitude TFLite's scaling wraps, whereas the hardware's saturates.
   constexpr std::int64_t largest_sum() const {
+    if (once && !wide) return INT64_MAX;
     if (factor.shift > 0) return INT32_MAX >> factor.shift;
-    return wide ? std::int64_t{INT32_MAX} << -factor.shift : INT64_MAX;
+    return wide ? std::int64_t{INT32_MAX} << std::min(-factor.shift, 31) : INT64_MAX;
   }
 };
 
 constexpr sum_scaling sum_scaling_of(const context& c, int channel = 0) {
   return {reference::channel_multiplier(c.graph(), c.node(), channel),
-          reference::has_wide_sums(c.graph(), c.node())};
+          reference::has_wide_sums(c.graph(), c.node()), c.attributes().rounds_once};
 }
 
 /// An optional operand that has values, or null.
@@ -13771,9 +17027,10 @@ constexpr void add_channel(context& c, filter& f, std::int64_t bias, sum_scaling
 
 /// Gives `f` the bias and the scaling of each of the node's output channels.
 constexpr void add_channels(context& c, filter& f, int outputs) {
-  const tensor* const bias = optional_input(c, reference::bias_operand(c.node()));
-  const std::int64_t magnitude = magnitude_of(c.input(reference::data_operand(c.node())));
-  const bool per_channel = c.input_tensor(1).quantisation.per_channel();
+  const tensor* const bias = optional_input(c, bias_operand(c.node()));
+  const std::int64_t magnitude = magnitude_of(c.input(data_operand(c.node())));
+  const bool per_channel =
+      c.input_tensor(1).quantisation.per_channel() || c.node().factors.size() > 1;
   const sum_scaling common = sum_scaling_of(c);
   f.channels.reserve(outputs);
   for (int channel = 0; channel < outputs; ++channel) {
@@ -13799,8 +17056,14 @@ constexpr status check_activations(const tensor& t) {
 inline constexpr constraint quantised_activations{
     "The data and the output are both int8, both uint8, or both int16 with zero points of 0.",
     quantise_the_model, [](const context& c) {
-      const tensor& data = c.input_tensor(reference::data_operand(c.node()));
+      const tensor& data = c.input_tensor(data_operand(c.node()));
       status outcome = check_activations(data);
+      if (outcome && c.attributes().stated) {
+        using enum element_type;
+        if (c.output_tensor().type == int64)
+          return fail("its 48-bit sums cannot be stored, and no RESCALE after it can be joined");
+        return check_type(c.output_tensor(), {int8, uint8, int16, int32});
+      }
       if (outcome) outcome = check_type(c.output_tensor(), {data.type});
       return outcome ? check_activations(c.output_tensor()) : outcome;
     }};
@@ -13810,11 +17073,11 @@ inline constexpr constraint quantised_weights{
     quantise_the_model, [](const context& c) -> status {
       using enum element_type;
       const tensor& weights = c.input_tensor(1);
-      const bool is_unsigned = c.output_tensor().type == uint8;
+      const bool is_unsigned = c.input_tensor(data_operand(c.node())).type == uint8;
       if (status typed = check_type(weights, {is_unsigned ? uint8 : int8}); !typed) return typed;
       if (!weights.quantisation.present()) return fail("the weights have no scale");
       if (c.attributes().shuffled_weights) return fail("the weights are shuffled for a CPU kernel");
-      const tensor* const bias = optional_input(c, reference::bias_operand(c.node()));
+      const tensor* const bias = optional_input(c, bias_operand(c.node()));
       return bias == nullptr ? status{} : check_type(*bias, {int32, int64});
     }};
 
@@ -13823,7 +17086,8 @@ inline constexpr constraint symmetric_weights{
     "0.",
     "quantise the weights symmetrically", [](const context& c) {
       const tensor& weights = c.input_tensor(1);
-      const bool exempt = weights.type == element_type::uint8 || c.node().is<op::fully_connected>();
+      const bool exempt = weights.type == element_type::uint8 ||
+                          c.node().is<op::fully_connected>() || c.attributes().stated;
       return exempt && !weights.quantisation.per_channel() ? status{} : check_symmetric(weights);
     }};
 
@@ -13945,6 +17209,12 @@ namespace detail {
 inline constexpr int finest_resize_fraction = 2048;
 inline constexpr int longest_resize_step = 15;
 
+constexpr bool hardware_takes(resize_steps steps, bool nearest) {
+  return steps.per_input <= finest_resize_fraction && steps.first < steps.per_input &&
+         steps.per_output / steps.per_input <= longest_resize_step &&
+         (nearest || std::has_single_bit(static_cast<unsigned>(steps.per_input)));
+}
+
 constexpr bool matches(const resize_steps& steps, const reference::resize_axis& wanted,
                        bool nearest, int inputs, int outputs) {
   const std::int64_t n = steps.per_input;
@@ -13975,10 +17245,8 @@ constexpr std::optional<resize_steps> resize_steps_along(const context& c, int a
   // Corners aligned, centres aligned, and corners aligned with nearest meaning the one before.
   for (const resize_steps steps :
        {resize_steps{n, d, 0}, resize_steps{2 * n, 2 * d, d - n}, resize_steps{2 * n, 2 * d, -n}}) {
-    const bool fits = steps.per_input <= finest_resize_fraction && steps.first < steps.per_input &&
-                      d / n <= longest_resize_step &&
-                      (nearest || std::has_single_bit(static_cast<unsigned>(n)));
-    if (fits && matches(steps, {c.attributes(), inputs, outputs}, nearest, inputs, outputs))
+    if (hardware_takes(steps, nearest) &&
+        matches(steps, {c.attributes(), axis, inputs, outputs}, nearest, inputs, outputs))
       return steps;
   }
   return {};
@@ -13987,7 +17255,8 @@ constexpr std::optional<resize_steps> resize_steps_along(const context& c, int a
 }  // namespace detail
 
 /// Succeeds if the accelerator can resize the node's input in one operation for each image.
-constexpr bool try_native_resize(context& c, operation kind) {
+constexpr bool try_native_resize(context& c, operation kind, resize_steps rows,
+                                 resize_steps columns, rounding ties) {
   constexpr int most_fraction_bits = 14;  // Sums of int16 values then fit in 32 bits.
   const array from = c.input().raw();
   const array to = c.output().raw();
@@ -13996,22 +17265,30 @@ constexpr bool try_native_resize(context& c, operation kind) {
     return false;
   }
   const bool nearest = kind == operation::resize_nearest;
-  const std::optional<resize_steps> rows = detail::resize_steps_along(c, 1, nearest);
-  const std::optional<resize_steps> columns = detail::resize_steps_along(c, 2, nearest);
-  if (!rows || !columns) return false;
+  if (!detail::hardware_takes(rows, nearest) || !detail::hardware_takes(columns, nearest))
+    return false;
   const int bits =
-      nearest ? 0 : std::countr_zero(static_cast<unsigned>(rows->per_input * columns->per_input));
+      nearest ? 0 : std::countr_zero(static_cast<unsigned>(rows.per_input * columns.per_input));
   if (bits > most_fraction_bits) return false;
   for (int batch = 0; batch < to.shape[0] && !c.refused(); ++batch) {
     c.emit({.operation = kind,
             .ifm = from.at(1, batch).map(),
             .ofm = to.at(1, batch).map(),
-            .resize_rows = *rows,
-            .resize_columns = *columns,
+            .resize_rows = rows,
+            .resize_columns = columns,
             .output_scale = {1, 16 + bits},
-            .rounding = rounding::symmetric});
+            .rounding = ties});
   }
   return true;
+}
+
+/// The same, with whichever steps reproduce the node's positions.
+constexpr bool try_native_resize(context& c, operation kind) {
+  if (!c.accelerator().is_u85()) return false;
+  const bool nearest = kind == operation::resize_nearest;
+  const std::optional<resize_steps> rows = detail::resize_steps_along(c, 1, nearest);
+  const std::optional<resize_steps> columns = detail::resize_steps_along(c, 2, nearest);
+  return rows && columns && try_native_resize(c, kind, *rows, *columns, rounding::symmetric);
 }
 
 }  // namespace carina::npu
@@ -14022,28 +17299,39 @@ namespace carina::npu {
 
 namespace detail {
 
-/// Along one axis, output `i` is input `lower[i]` and `fraction[i] / 2^bits` of the way to the
+/// Along one axis, output `i` is input `lower[i]` and `fraction[i] / unit` of the way to the
 /// next.
 struct interpolation {
   vector<int> lower{};
   vector<int> fraction{};
-  int bits = 0;
+  int unit = 1;
 
   constexpr int weight(int output, bool upper) const {
-    return upper ? fraction[output] : (1 << bits) - fraction[output];
+    return upper ? fraction[output] : unit - fraction[output];
+  }
+  /// For a unit that is a power of two.
+  constexpr int bits() const { return std::countr_zero(static_cast<unsigned>(unit)); }
+
+  /// Divides out up to `most` factors of two that all the weights share, and counts them.
+  constexpr int reduce(int most) {
+    int used = unit;
+    for (const int each : fraction) used |= each;
+    const int spare = std::min(std::countr_zero(static_cast<unsigned>(used)), most);
+    for (int& each : fraction) each >>= spare;
+    unit >>= spare;
+    return spare;
   }
 };
 
 constexpr interpolation interpolation_along(context& c, int axis) {
   using reference::resize_axis;
   const int outputs = c.output().shape[axis];
-  const resize_axis positions{c.attributes(), c.input().shape[axis], outputs};
-  interpolation result;
-  unsigned used = resize_axis::unit;
+  const resize_axis positions{c.attributes(), axis, c.input().shape[axis], outputs};
+  interpolation result{.unit = resize_axis::unit};
   for (int output = 0; output < outputs; ++output) {
     const auto between = positions.fixed_point(output);
     result.lower.push_back(between.lower);
-    used |= result.fraction.push_back(between.lower == between.upper ? 0 : between.fraction);
+    result.fraction.push_back(between.lower == between.upper ? 0 : between.fraction);
     if (c.input().type != element_type::uint8) continue;
     const auto real = positions.floating_point(output);
     if (real.lower != between.lower || real.upper != between.upper ||
@@ -14052,9 +17340,7 @@ constexpr interpolation interpolation_along(context& c, int axis) {
                " in floating point");
     }
   }
-  const int spare = std::countr_zero(used);
-  for (int& fraction : result.fraction) fraction >>= spare;
-  result.bits = std::countr_zero(unsigned{resize_axis::unit}) - spare;
+  result.reduce(result.bits());
   return result;
 }
 
@@ -14065,7 +17351,7 @@ struct blend_run : index_map::run {
 
 struct blend_runs {
   vector<blend_run> runs{};
-  int bits = 0;
+  int unit = 1;
 
   static constexpr blend_runs identity(int size) { return {{{{.count = size}}}}; }
 };
@@ -14073,7 +17359,7 @@ struct blend_runs {
 /// Stops early when there are too many runs to be of use. The two edges make one run, unless they
 /// are rows, which must be free to stream.
 constexpr blend_runs runs_of(const interpolation& along, int axis, int most) {
-  blend_runs found{.bits = along.bits};
+  blend_runs found{.unit = along.unit};
   for (int to = 0; to < along.lower.count() && found.runs.count() <= most; ++to) {
     const int from = along.lower[to];
     const auto continues = [&](const blend_run& r) {
@@ -14103,22 +17389,36 @@ constexpr void restrict_to(window_job& job, int axis, const blend_run& r) {
   }
 }
 
-/// A depthwise convolution for each pair of runs, divided by 2^`shift` with ties away from zero.
+/// What becomes of the weighted sums.
+struct blend_output {
+  primitive stage{};
+  bool averages = false;  ///< So an output that lies on an input is a copy of it.
+
+  /// Divided by 2^`bits`, with ties away from zero.
+  static constexpr blend_output divided(int bits) {
+    return {{.output_scale = {1U << 31, 31 + bits}}, true};
+  }
+};
+
+/// A depthwise convolution for each pair of runs.
 constexpr void blend(context& c, const array& to, const array& from, const blend_runs& rows,
-                     const blend_runs& columns, int shift) {
-  const channel_scale scale{0, {1U << 31, 31 + shift}};
+                     const blend_runs& columns, const blend_output& result) {
+  const channel_scale scale{0, result.stage.output_scale};
+  const primitive stage{.operation = operation::depthwise,
+                        .rounding = result.stage.rounding,
+                        .clamp = result.stage.clamp};
   for (const blend_run& row : rows.runs) {
     for (const blend_run& column : columns.runs) {
-      window_job job{.input = from, .output = to, .settings = {.operation = operation::depthwise}};
+      window_job job{.input = from, .output = to, .settings = stage};
       restrict_to(job, image::rows, row);
       restrict_to(job, image::columns, column);
-      if (row.fraction == 0 && column.fraction == 0 && to.type == from.type) {
+      if (row.fraction == 0 && column.fraction == 0 && result.averages && to.type == from.type) {
         c.copy(job.output, job.input);
         continue;
       }
       const auto weight_at = [&](int y, int x) {
-        return (y == 0 ? (1 << rows.bits) - row.fraction : row.fraction) *
-               (x == 0 ? (1 << columns.bits) - column.fraction : column.fraction);
+        return (y == 0 ? rows.unit - row.fraction : row.fraction) *
+               (x == 0 ? columns.unit - column.fraction : column.fraction);
       };
       job.settings.filter = c.add_filter(uniform_filter(
           c, to.shape[image::channels], scale, {job.down.taps, job.across.taps}, weight_at));
@@ -14129,27 +17429,29 @@ constexpr void blend(context& c, const array& to, const array& from, const blend
 
 /// Succeeds if the fractions are few and coarse, as when scaling by a power of two.
 constexpr bool try_blending(context& c, const array& to, const array& from,
-                            const interpolation& down, const interpolation& across) {
+                            const interpolation& down, const interpolation& across,
+                            const blend_output& result) {
   constexpr int most_operations = 100;
   constexpr int few_operations = 16;
-  constexpr int weight_bits = 8;
+  constexpr int largest_unit = 128;  // Sums of 8-bit values along one axis then fit in 16 bits.
   const blend_runs rows = runs_of(down, image::rows, most_operations);
   const blend_runs columns = runs_of(across, image::columns, most_operations);
-  const int bits = down.bits + across.bits;
+  const bool one_pass_fits = down.unit * across.unit <= largest_weight + (result.averages ? 1 : 0);
   const std::int64_t pairs = rows.runs.size() * columns.runs.size();
   const bool two_passes_fit = from.element_bytes() == 1 &&
-                              std::max(down.bits, across.bits) < weight_bits &&
+                              std::max(down.unit, across.unit) <= largest_unit &&
                               rows.runs.size() + columns.runs.size() <= most_operations;
-  if (bits <= weight_bits && pairs <= (two_passes_fit ? few_operations : most_operations)) {
-    blend(c, to, from, rows, columns, bits);
+  if (one_pass_fits && pairs <= (two_passes_fit ? few_operations : most_operations)) {
+    blend(c, to, from, rows, columns, result);
     return true;
   }
   if (!two_passes_fit) return false;
   shape size = from.shape;
   size[image::columns] = to.shape[image::columns];
   const array widened_rows = c.temporary(size, element_type::int16);
-  blend(c, widened_rows, from, blend_runs::identity(size[image::rows]), columns, 0);
-  blend(c, to, widened_rows, rows, blend_runs::identity(size[image::columns]), bits);
+  blend(c, widened_rows, from, blend_runs::identity(size[image::rows]), columns,
+        blend_output::divided(0));
+  blend(c, to, widened_rows, rows, blend_runs::identity(size[image::columns]), {result.stage});
   return true;
 }
 
@@ -14182,7 +17484,7 @@ constexpr array interpolated(context& c, const array& from, int axis, const inte
 constexpr void interpolate_elementwise(context& c, const array& to, const array& from,
                                        const interpolation& down, const interpolation& across) {
   const auto whole = [](int weight) { return weight; };
-  const int bits = down.bits + across.bits;
+  const int bits = down.bits() + across.bits();
   const array rows = interpolated(c, widened(c, from), image::columns, across, whole);
   if (magnitude_of(from) << bits <= 1 << 30) {
     // The multiplier's last bit sends ties away from zero.
@@ -14224,11 +17526,12 @@ struct lowering<op::resize_bilinear> {
     const array from = c.input().raw();
     const array to = c.output().raw();
     if (from.type == element_type::uint8 &&
-        std::max(down.bits, across.bits) > float_fraction_bits) {
+        std::max(down.bits(), across.bits()) > float_fraction_bits) {
       c.refuse("TFLite resizes uint8 in floating point, which rounds fractions this fine");
     }
     if (c.refused() || try_native_resize(c, operation::resize_bilinear)) return;
-    if (detail::try_blending(c, to, from, down, across)) return;
+    const auto averaged = detail::blend_output::divided(down.bits() + across.bits());
+    if (detail::try_blending(c, to, from, down, across, averaged)) return;
     detail::interpolate_elementwise(c, to, from, down, across);
   }
 };
@@ -14254,7 +17557,7 @@ constexpr window_job window_job_of(context& c) {
           c.output(),
           {window.taps.h, options.stride.h, options.dilation.h, window.rows.before},
           {window.taps.w, options.stride.w, options.dilation.w, window.columns.before},
-          {.clamp = reference::activation_range(options.activation, c.output_tensor())}};
+          {.clamp = reference::output_range(c.node(), c.output_tensor())}};
 }
 
 namespace detail {
@@ -14285,7 +17588,7 @@ constexpr bool doubles(const graph& g, const node& n) {
   for (const int axis : {image::rows, image::columns}) {
     const int size = g.output_of(n).shape[axis];
     if (size != 2 * g.input_of(n).shape[axis] || size > largest_dimension) return false;
-    const reference::resize_axis positions{n.attributes, size / 2, size};
+    const reference::resize_axis positions{n.attributes, axis, size / 2, size};
     for (int i = 0; i < size; ++i) {
       if (positions.nearest(i) != i / 2) return false;
     }
@@ -14489,6 +17792,172 @@ struct lowering<op::depthwise_conv_2d> {
 
 }  // namespace carina::npu
 
+// carina/npu/lower/layers/interpolate.hpp
+
+namespace carina::npu {
+
+template <>
+struct lowering<op::interpolate> {
+  static constexpr std::string_view method = "As RESIZE_BILINEAR, with the RESCALE after it.";
+  static constexpr constraint constraints[] = {
+      {"The result, and each sum in its lowest terms, fits in 32 bits.",
+       "put a RESCALE directly after it, or resize by a simpler ratio"}};
+
+  static constexpr void lower(context& c) {
+    const array from = c.input().raw();
+    const array to = c.output();
+    const attributes& a = c.attributes();
+    primitive stage{.output_scale = as_scaling(c.node().factor()),
+                    .rounding = rounding_of(c.node()),
+                    .clamp = reference::output_range(c.node(), c.output_tensor())};
+    const detail::interpolation down = along(c, image::rows, a.resize_rows, stage);
+    const detail::interpolation across = along(c, image::columns, a.resize_columns, stage);
+    const std::int64_t whole = std::int64_t{down.unit} * across.unit;
+    if (to.element_bytes() > 4 || magnitude_of(from) * whole > INT32_MAX) {
+      return c.refuse("its sums need more than 32 bits");
+    }
+    const scaling& scale = stage.output_scale;
+    const bool averages = a.rounds_once && scale.multiplier == 1 &&
+                          whole == std::int64_t{1} << scale.shift && to.type == from.type &&
+                          to.zero_point == 0 && stage.clamp == range_of(to.type);
+    if (averages && try_native_resize(c, operation::resize_bilinear, a.resize_rows,
+                                      a.resize_columns, rounding::natural))
+      return;
+    if (detail::try_blending(c, to, from, down, across, {stage, averages})) return;
+    const auto itself = [](int weight) { return weight; };
+    const array rows = detail::interpolated(c, widened(c, from), image::columns, across, itself);
+    const array sums = detail::interpolated(c, rows, image::rows, down, itself);
+    c.store(to, (sums * static_cast<std::int32_t>(scale.multiplier))
+                    .shifted(scale.shift)
+                    .rounded(stage.rounding)
+                    .clamped(stage.clamp));
+  }
+
+ private:
+  /// Moves the powers of two that all the weights share into the scaling, if that rounds once.
+  static constexpr detail::interpolation along(const context& c, int axis, resize_steps steps,
+                                               primitive& stage) {
+    detail::interpolation result{.unit = steps.per_input};
+    for (int output = 0; output < c.output().shape[axis]; ++output) {
+      const auto between = reference::stated_neighbours(steps, c.input().shape[axis], output);
+      result.lower.push_back(between.lower);
+      result.fraction.push_back(between.lower == between.upper ? 0 : between.fraction);
+    }
+    if (!c.attributes().rounds_once) return result;
+    scaling& scale = stage.output_scale;
+    scale.shift -= result.reduce(scale.shift);
+    const int spare = std::min({std::countr_zero(scale.multiplier), scale.shift, 31});
+    scale = {scale.multiplier >> spare, scale.shift - spare};
+    return result;
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/rewrite/permutation.hpp
+
+/// Orders of axes are held in a `shape`: axis `i` of the result is axis `order[i]` of the source.
+namespace carina::rewrite {
+
+constexpr shape identity_order(int rank) {
+  shape order;
+  for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
+  return order;
+}
+
+/// Reorders dimensions or, given another order, does `order` after it.
+constexpr shape permuted(const shape& values, const shape& order) {
+  shape moved;
+  for (const int axis : order) moved.push_back(values[axis]);
+  return moved;
+}
+
+constexpr shape inverse(const shape& order) {
+  shape undone = order;
+  for (int axis = 0; axis < order.rank(); ++axis) undone[order[axis]] = axis;
+  return undone;
+}
+
+/// The order of a TRANSPOSE whose second operand is a constant.
+constexpr shape order_of(const graph& g, const node& n) {
+  const int rank = g.input_of(n).shape.rank();
+  shape order;
+  for (int axis = 0; axis < rank; ++axis) {
+    order.push_back(resolve_axis(g.input_of(n, 1).at(axis), rank));
+  }
+  return order;
+}
+
+/// Where the elements of a tensor lie in the dense array that they were reshaped and transposed
+/// from.
+class element_order {
+ public:
+  struct run {
+    std::int64_t size = 1;
+    std::int64_t stride = 1;
+  };
+
+  constexpr element_order() = default;
+  constexpr element_order(const shape& source, const shape& order) {
+    for (const int axis : order) append({source[axis], reference::stride_of(source, axis)});
+  }
+
+  /// Outermost first, with no two that could be one.
+  constexpr const vector<run>& runs() const { return runs_; }
+  constexpr bool moves_nothing() const { return runs_.size() <= 1; }
+
+  /// The result of reshaping to `dimensions` and transposing, unless an axis cuts across a run.
+  constexpr std::optional<element_order> then(const shape& dimensions, const shape& order) const {
+    vector<vector<run>> by_axis(dimensions.rank());
+    const run* next = runs_.begin();
+    run rest;
+    for (int axis = 0; axis < dimensions.rank(); ++axis) {
+      for (std::int64_t wanted = dimensions[axis]; wanted > 1;) {
+        if (rest.size == 1) rest = *next++;
+        const std::int64_t taken = std::min(wanted, rest.size);
+        if (wanted % taken != 0 || rest.size % taken != 0) return std::nullopt;
+        wanted /= taken;
+        rest.size /= taken;
+        by_axis[axis].push_back({taken, rest.stride * rest.size});
+      }
+    }
+    element_order moved;
+    for (const int axis : order) {
+      for (const run& part : by_axis[axis]) moved.append(part);
+    }
+    return moved;
+  }
+
+  /// The single transposition that gives this order, for up to `shape::max_rank` runs.
+  constexpr shape as_order() const {
+    shape order;
+    for (const run& own : runs_) {
+      order.push_back(static_cast<int>(std::ranges::count_if(
+          runs_, [&](const run& other) { return other.stride > own.stride; })));
+    }
+    return order;
+  }
+  constexpr shape as_shape() const {
+    shape sizes;
+    for (const run& own : runs_) sizes.push_back(static_cast<int>(own.size));
+    return sizes;
+  }
+
+ private:
+  constexpr void append(run inner) {
+    if (inner.size == 1) return;
+    if (!runs_.empty() && runs_.back().stride == inner.size * inner.stride) {
+      runs_.back() = {runs_.back().size * inner.size, inner.stride};
+    } else {
+      runs_.push_back(inner);
+    }
+  }
+
+  vector<run> runs_;
+};
+
+}  // namespace carina::rewrite
+
 // carina/npu/lower/layers/matrix_product.hpp
 
 namespace carina::npu {
@@ -14519,16 +17988,25 @@ namespace detail {
 constexpr primitive product_stage(const context& c) {
   return {.output_scale = sum_scaling_of(c).scaling(),
           .rounding = sum_scaling_of(c).rounding(),
-          .clamp = reference::activation_range(c.attributes().activation, c.output_tensor())};
+          .clamp = reference::output_range(c.node(), c.output_tensor())};
 }
 
 /// Multiplies every row of `a` by every row of `b`, when neither is a filter.
 constexpr void multiply_maps(context& c, const array& to, const array& a, array b,
                              const tensor* bias) {
+  constexpr int most_columns = 1 << 22;  // Each takes a scale, however small the file.
+  if (b.shape[0] > most_columns) return c.refuse("its output has ", b.shape[0], " columns");
   const primitive stage = product_stage(c);
   const int length = a.shape[1];
   std::int64_t largest = length * magnitude_of(a) * magnitude_of(b);
+  const bool by_channel = c.node().factors.size() > 1;
   vector<channel_scale> scales(b.shape[0], {0, stage.output_scale});
+  std::int64_t largest_sum = sum_scaling_of(c).largest_sum();
+  for (int n = 0; by_channel && n < scales.count(); ++n) {
+    scales[n].scaling = sum_scaling_of(c, n).scaling();
+    largest_sum = std::min(largest_sum, sum_scaling_of(c, n).largest_sum());
+  }
+  const bool plain = bias == nullptr && !by_channel;
   std::int64_t largest_bias = 0;
   for (int n = 0; bias != nullptr && bias->constant() && n < scales.count(); ++n) {
     scales[n].bias = saturate<std::int32_t>(bias->at(n));
@@ -14536,23 +18014,23 @@ constexpr void multiply_maps(context& c, const array& to, const array& a, array 
   }
   largest += largest_bias;
   // With 16-bit data, a U85 has 48 bits for its sums.
-  const bool fits = largest < INT32_MAX ||
-                    (multiplies_natively(c, a, b) && a.element_bytes() == 2 && bias == nullptr);
-  const bool wide = b.type == element_type::int16 && bias == nullptr && length <= longest_wide_row;
-  if (largest > sum_scaling_of(c).largest_sum() || (!fits && !wide)) {
+  const bool fits =
+      largest < INT32_MAX || (multiplies_natively(c, a, b) && a.element_bytes() == 2 && plain);
+  const bool wide = b.type == element_type::int16 && plain && length <= longest_wide_row;
+  if (largest > largest_sum || (!fits && !wide)) {
     return c.refuse("its sums of ", length, " products could overflow");
   }
   if (!fits) return wide_dot_rows(c, to, a, b, stage);
   if (a.element_bytes() > b.element_bytes()) b = c.let(converted(b), a.type);
-  if (bias == nullptr) return dot_rows(c, to, a, b, stage);
+  if (plain) return dot_rows(c, to, a, b, stage);
   array sums = bare_dot_rows(c, a, b);
-  if (!bias->constant()) sums = c.let(sums + c.input(2).raw().reshaped({b.shape[0]}));
+  if (bias != nullptr && !bias->constant())
+    sums = c.let(sums + c.input(2).raw().reshaped({b.shape[0]}));
   finish_sums(c, to, sums, scales, stage);
 }
 
 constexpr array with_last_axes_swapped(const array& a) {
-  shape order;
-  for (int axis = 0; axis < a.rank(); ++axis) order.push_back(axis);
+  shape order = rewrite::identity_order(a.rank());
   std::swap(order[a.rank() - 2], order[a.rank() - 1]);
   return a.permuted(order);
 }
@@ -14882,11 +18360,12 @@ namespace carina::npu {
 
 namespace detail {
 
-/// TFLite pools the stored values, whatever the zero points.
 constexpr window_job pooling_job(context& c, operation kind) {
   window_job job = window_job_of(c);
-  job.input = job.input.raw();
-  job.output = job.output.raw();
+  if (!reference::averages_distances(c.node())) {
+    job.input = job.input.raw();
+    job.output = job.output.raw();
+  }
   job.settings.operation = kind;
   return job;
 }
@@ -15002,8 +18481,9 @@ constexpr bool try_averaging_over_padding(context& c, window_job job) {
       job.across.taps > sub_kernel_size || !absorb_padding(c, job, source, value)) {
     return false;
   }
-  const channel_scale scale{std::int64_t{value} * job.down.taps * job.across.taps,
-                            division_for(c, job)};
+  const channel_scale scale{
+      std::int64_t{value - job.input.zero_point} * job.down.taps * job.across.taps,
+      division_for(c, job)};
   job.input.zero_point = value;
   job.settings.operation = operation::depthwise;
   job.settings.filter = all_ones(c, job, scale);
@@ -15014,7 +18494,8 @@ constexpr bool try_averaging_over_padding(context& c, window_job job) {
 /// A U85 divides each window by its own count, and is known to round as TFLite does.
 constexpr bool try_native_average(context& c, const window_job& job) {
   const bool padded = job.padded(image::rows) || job.padded(image::columns);
-  if (!c.accelerator().is_u85() || !padded ||
+  if (!c.accelerator().is_u85() || !padded || job.input.zero_point != 0 ||
+      job.output.zero_point != 0 ||
       std::max(job.down.taps, job.across.taps) > largest_padded_average ||
       std::max(job.down.stride, job.across.stride) > largest_stride ||
       std::ranges::max(job.input.shape) > largest_dimension) {
@@ -15034,7 +18515,13 @@ struct lowering<op::max_pool_2d> {
       "One pool, with any stride or window; a large window goes along rows and then down columns. "
       "It "
       "absorbs a PAD of the least value before it.";
-  static constexpr constraint constraints[] = {quantised_data, same_type};
+  static constexpr constraint constraints[] = {
+      {"The data is int8, uint8 or int16.", quantise_the_model,
+       [](const context& c) {
+         using enum element_type;
+         return check_type(c.input_tensor(), {int8, uint8, int16});
+       }},
+      same_type};
 
   static constexpr void lower(context& c) {
     window_job job = detail::pooling_job(c, operation::max_pool);
@@ -15291,7 +18778,8 @@ struct spreading {
 
   /// The window that holds every input of the first outputs of some phases.
   constexpr sliding window(interval phases) const {
-    const int last = (phases.end - 1 + before) / stride;
+    const int greatest = phases.end - 1 + before;
+    const int last = greatest < 0 ? -ceil_div(-greatest, stride) : greatest / stride;
     const int least = phases.begin + before - (taps - 1);
     const int first = least > 0 ? ceil_div(least, stride) : least / stride;
     return {.taps = std::max(last - first + 1, 1), .before = -first};
@@ -15330,8 +18818,7 @@ struct lowering<op::transpose_conv> {
     window_job job{.input = c.input(2),
                    .settings = {.operation = operation::convolution,
                                 .rounding = sum_scaling_of(c).rounding(),
-                                .clamp = reference::activation_range(c.attributes().activation,
-                                                                     c.output_tensor())}};
+                                .clamp = reference::output_range(c.node(), c.output_tensor())}};
     for (int row = 0; row < std::min(down.stride, height); ++row) {
       for (int column = 0; column < std::min(across.stride, width) && !c.refused();
            column += merged) {
@@ -15389,7 +18876,7 @@ struct operand_pair {
 
 /// The stored values that the node's activation lets through.
 constexpr value_range output_range(const context& c) {
-  return reference::activation_range(reference::bounds_of(c.node()), c.output_tensor());
+  return reference::output_range(c.node(), c.output_tensor());
 }
 
 inline constexpr constraint quantised_or_int32{
@@ -15493,13 +18980,15 @@ struct lowering<Op> {
     return scaled ? in.lhs - in.rhs : order_of(c, in.lhs.raw(), in.rhs.raw());
   }
 
-  /// TFLite compares 8-bit values in steps of 1/256, which may make distinct ones equal.
+  /// TFLite compares 8-bit values in steps of 1/256, which may make distinct ones equal, or with a
+  /// vast scale overflow.
   static constexpr bool rescales(const context& c) {
     const tensor& lhs = c.input_tensor(0);
     if (size_of(lhs.type) != 1 || !reference::is_quantised(lhs) ||
         !reference::is_quantised(c.input_tensor(1)))
       return false;
-    return lhs.quantisation != c.input_tensor(1).quantisation || lhs.scale() < 1.0F / 128;
+    return lhs.quantisation != c.input_tensor(1).quantisation || lhs.scale() < 1.0F / 128 ||
+           lhs.scale() >= 1 << 14;
   }
 
   static constexpr array on_common_scale(context& c, const array& a, quantised_multiplier factor,
@@ -15565,8 +19054,20 @@ constexpr array around_axes(const array& a, int first, int last) {
                      static_cast<int>(a.shape.elements(last, a.rank()))});
 }
 
+/// Pooling takes at most 16 bits, so int32 values meet half against half until one is left.
+constexpr void store_wide_maximum(context& c, const array& to, array from) {
+  for (;;) {
+    const int half = (from.shape[1] + 1) / 2;
+    const formula greater =
+        maximum(from.slice(1, 0, half), from.slice(1, from.shape[1] - half, half));
+    if (half == 1) return c.store(to.reshaped(greater.size()), greater);
+    from = c.let(greater);
+  }
+}
+
 /// Pools a dense array of three axes along the middle one, into the dense `to`.
 constexpr void store_maximum(context& c, const array& to, array from) {
+  if (from.type == element_type::int32) return store_wide_maximum(c, to.raw(), from.raw());
   const int outer = from.shape[0];
   // With one channel, most of each micro-block is idle, so long rows are first folded onto it.
   const int lanes = c.accelerator().micro_block.c;
@@ -15634,24 +19135,25 @@ struct lowering<op::gather> {
   static constexpr std::string_view method =
       "With constant indices, a copy for each evenly spaced run, or a one-hot convolution for "
       "channels. "
-      "Otherwise a mask for each index, and a max pool.";
+      "Otherwise a mask for each index, and a max pool or, from TOSA, a convolution whose weights "
+      "are an 8-bit constant input.";
   static constexpr constraint constraints[] = {
       integer_output,
-      {"With indices computed at run time: at most 16 bits, no batch axes, and at most 65,536 for "
-       "the input's size times "
-       "the number of indices.",
-       "make the indices a constant, or leave this operator to the CPU, which is faster at it"}};
+      {"With indices computed at run time, the axis has at most 32,767 elements. The number of "
+       "indices times the input's size is at most 65,536, or from TOSA 4,194,304; with that "
+       "convolution only the axis counts.",
+       "make the indices a constant, or do this step on the CPU"}};
 
   static constexpr void lower(context& c) {
     const array from = c.input();
     const tensor& indices = c.input_tensor(1);
-    const int axis = reference::resolve_axis(c.attributes().axis, from.rank());
+    const int axis = resolve_axis(c.attributes().axis, from.rank());
     const int batch_axes =
         c.attributes().batch_dims + (c.attributes().batch_dims < 0 ? indices.shape.rank() : 0);
     shape size = from.shape;
     size[axis] = static_cast<int>(indices.shape.elements(batch_axes, indices.shape.rank()));
     const array to = c.output().reshaped(size);
-    if (!indices.constant()) return by_masks(c, to, axis, batch_axes);
+    if (!indices.constant()) return at_run_time(c, to, axis, batch_axes);
     for (int batch = 0; batch < size.elements(0, batch_axes) && !c.refused(); ++batch) {
       detail::gather_along(c, to.at(batch_axes, batch), from.at(batch_axes, batch),
                            axis - batch_axes,
@@ -15661,22 +19163,69 @@ struct lowering<op::gather> {
   }
 
  private:
-  /// For each index, lowers every slice but that one to the least value, and takes the maximum.
-  static constexpr void by_masks(context& c, const array& to, int axis, int batch_axes) {
-    constexpr std::int64_t most_work = 1 << 16;
-    const array from = around_axes(c.input(), axis, axis + 1);
-    const int count = to.shape[axis];
-    const int slices = from.shape[1];
-    if (batch_axes > 0 || from.element_bytes() > 2 || slices > INT16_MAX ||
-        from.shape.elements() * count > most_work) {
-      return c.refuse("it takes ", count, " indices, known only at run time, from ",
-                      c.input().shape, ' ', name_of(from.type));
+  static constexpr void at_run_time(context& c, const array& whole, int axis, int batch_axes) {
+    // A CPU is far faster at this, but TOSA's runtimes have none.
+    const bool needed = !c.graph().cpu_fallback;
+    const std::int64_t most_work = needed ? 1 << 22 : 1 << 16;
+    const auto batches = static_cast<int>(whole.shape.elements(0, batch_axes));
+    const int count = whole.shape[axis];
+    const int slices = c.input().shape[axis];
+    const bool embeds = needed && c.input_tensor().constant() && whole.element_bytes() == 1 &&
+                        whole.shape.elements(batch_axes, axis) == 1;
+    const std::int64_t work = (embeds ? slices : c.input().shape.elements()) * count;
+    if (slices > INT16_MAX) {
+      return c.refuse("its indices, known only at run time, choose among ", slices,
+                      " slices, and the most is ", INT16_MAX);
     }
-    const array positions =
-        c.constant({slices, 1}, element_type::int16, [](std::int64_t i) { return i; });
-    array mask = c.temporary({count, slices, 1}, element_type::uint8);
-    store_equality(c, mask, positions - c.input(1).reshaped({count, 1, 1}).as(element_type::int16),
-                   true);
+    if (work > most_work) {
+      return c.refuse("its ", count, " indices, known only at run time, need masks of ", work,
+                      " values, and the most is ", most_work);
+    }
+    for (int batch = 0; batch < batches && !c.refused(); ++batch) {
+      const auto part = [&](const array& a) {
+        return narrowed(
+            around_axes(a.at(batch_axes, batch), axis - batch_axes, axis - batch_axes + 1));
+      };
+      const array indices =
+          c.input(1).reshaped({batches, count, 1}).at(1, batch).as(element_type::int16);
+      (embeds ? by_weights : by_masks)(c, part(whole), part(c.input()), indices);
+    }
+  }
+
+  /// Pooling takes at most 16 bits, so wider elements go as several.
+  static constexpr array narrowed(const array& a) {
+    if (a.element_bytes() <= 2) return a;
+    return a.as(element_type::int16)
+        .reshaped({a.shape[0], a.shape[1], a.shape[2] * a.element_bytes() / 2});
+  }
+
+  /// Whether each index is each position, with the positions laid out as `size`.
+  static constexpr array matches(context& c, const array& indices, const shape& size) {
+    const formula difference =
+        c.constant(size, element_type::int16, [](std::int64_t i) { return i; }) - indices;
+    const array mask = c.temporary(difference.size(), element_type::uint8);
+    store_equality(c, mask, difference, true);
+    return mask;
+  }
+
+  /// An embedding table is the weights of a layer whose inputs are all 0 but one.
+  static constexpr void by_weights(context& c, const array& to, const array& from,
+                                   const array& indices) {
+    const int slices = from.shape[1];
+    const int depth = from.shape[2];
+    apply_to_rows(c, to.raw(), matches(c, indices, {slices}).as(from.type),
+                  {.data = c.storage(from).data,
+                   .type = from.type,
+                   .first = from.offset,
+                   .step = {.output = 1, .input = depth},
+                   .inputs = slices,
+                   .channels = vector<channel_scale>(depth)});
+  }
+
+  /// For each index, lowers every slice but that one to the least value, and takes the maximum.
+  static constexpr void by_masks(context& c, const array& to, const array& from,
+                                 const array& indices) {
+    const array mask = matches(c, indices.with_axis(2, 1, 0), {from.shape[1], 1});
     const array slices_of = from.raw().with_axis(1, 1, 0);
     const auto least = static_cast<std::int32_t>(range_of(from.type).min);
     array masked;
@@ -15779,26 +19328,42 @@ struct lowering<op::lookup> {
 
 }  // namespace carina::npu
 
-// carina/npu/lower/responses.hpp
+// carina/reference/responses.hpp
 
-namespace carina::npu {
+/// What a kernel gives for each of the 256 values of a byte, from which a table can stand in for
+/// it.
+namespace carina::reference {
 
-/// Runs the only node of `probe`, with all 256 values of an 8-bit type as the input at `operand`.
+/// In order from the least. A boolean's greatest value repeats.
+constexpr byte_vector every_value_of(element_type type) {
+  const value_range range = range_of(type);
+  byte_vector values(256);
+  for (int i = 0; i < values.count(); ++i)
+    values[i] = static_cast<char>(range.clamp(range.min + i));
+  return values;
+}
+
+/// Runs the only node of `probe`, with every value of its type as the input at `operand`.
 /// The caller has given the tensors shapes to suit.
 constexpr result<byte_vector> responses(const graph& probe, int operand) {
   const node& n = probe.nodes[0];
-  const element_type type = probe.input_of(n, operand).type;
-  byte_vector values(256);
-  for (int i = 0; i < values.count(); ++i)
-    store_element(values.data(), type, i, range_of(type).min + i);
+  const byte_vector values = every_value_of(probe.input_of(n, operand).type);
   vector<bytes> inputs(operand + 1);
   inputs[operand] = values;
-  result<reference::evaluation> outcome = reference::evaluate(probe, n, inputs);
+  result<evaluation> outcome = evaluate(probe, n, inputs);
   if (!outcome) return outcome.error();
   return std::move(outcome->outputs[0]);
 }
 
-}  // namespace carina::npu
+/// How a CONCATENATION takes one of its 8-bit inputs to the scale of its output.
+constexpr result<byte_vector> joining_table(const graph& g, const node& join, int operand) {
+  graph probe =
+      isolate(g, {.kind = join.kind, .inputs = {join.inputs[operand]}, .outputs = join.outputs});
+  for (tensor& t : probe.tensors) t.shape = {256};
+  return responses(probe, 0);
+}
+
+}  // namespace carina::reference
 
 // carina/npu/lower/movement/joins.hpp
 
@@ -15815,14 +19380,14 @@ struct lowering<Op> {
 
   static constexpr void lower(context& c) {
     const array whole = c.output();
-    const int axis = reference::resolve_axis(c.attributes().axis, whole.rank());
+    const int axis = resolve_axis(c.attributes().axis, whole.rank());
     int first = 0;
     for (int index = 0; index < c.node().inputs.count() && !c.refused(); ++index) {
       const array to = whole.slice(axis, first, stacks ? 1 : c.input_tensor(index).shape[axis]);
       const array from = c.input(index).reshaped(to.shape);
       first += to.shape[axis];
       if (to.shape[axis] == 0) continue;
-      if (rescales(c.input_tensor(index), c.output_tensor())) {
+      if (!c.attributes().stated && rescales(c.input_tensor(index), c.output_tensor())) {
         rescale_input(c, to, from, index);
       } else if (to.shape == whole.shape) {
         pass_through(c, from);
@@ -15845,11 +19410,7 @@ struct lowering<Op> {
 
   static constexpr void rescale_input(context& c, const array& to, const array& from, int index) {
     if (from.element_bytes() > 1) return c.refuse("input ", index, " is int16, on another scale");
-    graph probe = reference::isolate(
-        c.graph(),
-        {.kind = kind_of<Op>, .inputs = {c.node().inputs[index]}, .outputs = c.node().outputs});
-    for (tensor& t : probe.tensors) t.shape = {256};
-    result<byte_vector> table = responses(probe, 0);
+    result<byte_vector> table = reference::joining_table(c.graph(), c.node(), index);
     if (!table) return c.require(table.error());
     look_up(c, to, from, c.add_table(c.keep(*std::move(table))));
   }
@@ -15862,14 +19423,6 @@ struct lowering<Op> {
 namespace carina::npu {
 
 namespace detail {
-
-constexpr shape permutation_of(const graph& g, const node& transpose) {
-  const int rank = g.input_of(transpose).shape.rank();
-  shape order;
-  for (int axis = 0; axis < rank; ++axis)
-    order.push_back(reference::resolve_axis(g.input_of(transpose, 1).at(axis), rank));
-  return order;
-}
 
 /// Gives `a` another shape with its elements in the same order, if strides can express that.
 constexpr bool try_reshaping(array& a, const shape& size) {
@@ -15905,7 +19458,7 @@ constexpr array traced(const context& c, int tensor_index, int steps = 4) {
     return whole;
   array source = traced(c, maker->inputs[0], steps - 1);
   if (c.storage(source).variable) return whole;
-  if (transposes) source = source.permuted(permutation_of(c.graph(), *maker));
+  if (transposes) source = source.permuted(rewrite::order_of(c.graph(), *maker));
   return try_reshaping(source, whole.shape) ? source : whole;
 }
 
@@ -15918,7 +19471,7 @@ struct lowering<op::transpose> {
   static constexpr constraint constraints[] = {integer_output, constant_parameters<>};
 
   static constexpr void lower(context& c) {
-    const shape order = detail::permutation_of(c.graph(), c.node());
+    const shape order = rewrite::order_of(c.graph(), c.node());
     move_to_output(c, detail::traced(c, c.node().inputs[0]).permuted(order));
   }
 };
@@ -16024,7 +19577,7 @@ struct lowering<op::resize_nearest_neighbor> {
     vector<index_map> maps;
     bool doubles = to.element_bytes() <= 2 && c.accelerator().upscales();
     for (const int axis : {1, 2}) {
-      const reference::resize_axis geometry{c.attributes(), from.shape[axis], to.shape[axis]};
+      const reference::resize_axis geometry{c.attributes(), axis, from.shape[axis], to.shape[axis]};
       vector<int> sources;
       doubles = doubles && to.shape[axis] == 2 * from.shape[axis];
       for (int i = 0; i < to.shape[axis]; ++i) {
@@ -16070,9 +19623,9 @@ struct lowering<op::reverse_v2> {
 
   static constexpr void lower(context& c) {
     array source = c.input();
-    const int mask = reference::axis_mask(c.input_tensor(1), source.rank());
+    const int mask = axis_mask(c.input_tensor(1), source.rank());
     for (int axis = 0; axis < source.rank(); ++axis) {
-      if (reference::has_bit(mask, axis)) source = source.reversed(axis);
+      if (has_bit(mask, axis)) source = source.reversed(axis);
     }
     move_to_output(c, source);
   }
@@ -16087,8 +19640,7 @@ struct lowering<Op> {
   static constexpr void lower(context& c) {
     constexpr bool unpacks = std::same_as<Op, op::unpack>;
     const array whole = c.input(data);
-    const int axis = reference::resolve_axis(
-        unpacks ? c.attributes().axis : c.input_tensor(data == 0 ? 2 : 0).at(0), whole.rank());
+    const int axis = parted_axis(c.graph(), c.node());
     if (c.node().outputs.size() == 1) return move_to_output(c, whole);
     int first = 0;
     for (int index = 0; index < c.node().outputs.count(); ++index) {
@@ -16097,6 +19649,649 @@ struct lowering<Op> {
       move(c, c.output(index).reshaped(part.shape), part);
       first += count;
     }
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/lower/plain/bounds.hpp
+
+// TOSA computes in int32, mostly on values that are far smaller. Nothing says what the hardware
+// does on overflow, or how a U55 shifts a negative value, so it pays to prove that neither can
+// happen.
+namespace carina::npu {
+
+constexpr bool fits(value_range range, element_type type) {
+  return range.min >= range_of(type).min && range.max <= range_of(type).max;
+}
+
+/// For a function that is monotonic in each of its arguments.
+constexpr value_range over_corners(value_range a, value_range b, auto function) {
+  const auto [least, most] = std::minmax({function(a.min, b.min), function(a.min, b.max),
+                                          function(a.max, b.min), function(a.max, b.max)});
+  return {least, most};
+}
+
+constexpr value_range product_bounds(value_range a, value_range b) {
+  return over_corners(a, b, [](std::int64_t x, std::int64_t y) { return x * y; });
+}
+
+constexpr value_range left_shift_bounds(value_range values, value_range distances) {
+  return over_corners(values, distances, [](std::int64_t x, std::int64_t n) { return x << n; });
+}
+
+constexpr value_range bounds_of_constant(const tensor& t) {
+  value_range range{t.at(0), t.at(0)};
+  for (std::int64_t i = 1, count = t.shape.elements(); i < count; ++i) {
+    const std::int64_t value = t.at(i);
+    range = {std::min(range.min, value), std::max(range.max, value)};
+  }
+  return range;
+}
+
+/// Limits on the values of tensors, from the few operators before them. They hold for every
+/// inference whose result is defined.
+class value_bounds {
+ public:
+  constexpr explicit value_bounds(const context& c) : c_{c} {}
+
+  constexpr value_range of_input(int index = 0) { return of_input(c_.node(), index); }
+
+  constexpr value_range of_input(const node& n, int index) {
+    const tensor& t = c_.graph().input_of(n, index);
+    if (t.constant()) return bounds_of_constant(t);
+    const node* const maker = c_.producer(n.inputs[index]);
+    const value_range whole = range_of(t.type);
+    if (maker == nullptr || !maker->has_input(0) || budget_ == 0) return whole;
+    --budget_;
+    const value_range exact = of_result(*maker);
+    if (fits(exact, t.type)) return exact;
+    return wraps(*maker) ? whole : value_range{whole.clamp(exact.min), whole.clamp(exact.max)};
+  }
+
+  /// Those of a shift.
+  constexpr value_range distances(const node& n) {
+    const value_range allowed{0, 8 * size_of(c_.graph().output_of(n).type) - 1};
+    const value_range found = of_input(n, 1);
+    return {allowed.clamp(found.min), allowed.clamp(found.max)};
+  }
+
+ private:
+  static constexpr bool wraps(const node& n) {
+    return n.is<op::cast, op::logical_left_shift>() ||
+           (n.is<op::plain_mul>() && n.attributes.shift == 0);
+  }
+
+  /// Before any wrapping.
+  constexpr value_range of_result(const node& n) {
+    const graph& g = c_.graph();
+    const tensor& output = g.output_of(n);
+    if (!fits(range_of(g.input_of(n).type), element_type::int32)) return range_of(output.type);
+    if (n.info().family == family::reshape ||
+        n.is<op::cast, op::transpose, op::slice, op::tile, op::reduce_max, op::reduce_min>()) {
+      return of_input(n, 0);
+    }
+    switch (n.kind) {
+      case kind_of<op::rescale>: return of_rescale(n);
+      case kind_of<op::lookup>: return of_input(n, 1);
+      case kind_of<op::table>: return times(of_input(n, 1), 1 << reference::table_fraction_bits);
+      case kind_of<op::plain_sum>:
+        return times(of_input(n, 0), g.input_of(n).shape.elements() / output.shape.elements());
+      case kind_of<op::clz>: return {0, 32};
+      case kind_of<op::logical_left_shift>: {
+        const value_range values = of_input(n, 0);
+        return left_shift_bounds(values, distances(n));
+      }
+      default: return of_binary(n);
+    }
+  }
+
+  static constexpr value_range times(value_range range, std::int64_t factor) {
+    return product_bounds(range, {factor, factor});
+  }
+
+  constexpr value_range of_rescale(const node& n) {
+    const value_range allowed = reference::output_range(n, c_.graph().output_of(n));
+    if (n.factors.size() != 1) return allowed;
+    const auto result_for = [&](std::int64_t x) {
+      return allowed.clamp(reference::rescaled_by(n, 0, x - n.attributes.input_zero_point) +
+                           n.attributes.output_zero_point);
+    };
+    const value_range from = of_input(n, 0);
+    return {result_for(from.min), result_for(from.max)};
+  }
+
+  constexpr value_range of_binary(const node& n) {
+    if (!n.is<op::plain_add, op::plain_sub, op::plain_mul, op::arithmetic_right_shift, op::maximum,
+              op::minimum>()) {
+      return range_of(c_.graph().output_of(n).type);
+    }
+    const value_range a = of_input(n, 0);
+    const value_range b = n.is<op::arithmetic_right_shift>() ? distances(n) : of_input(n, 1);
+    return over_corners(a, b, [&n](std::int64_t x, std::int64_t y) {
+      switch (n.kind) {
+        case kind_of<op::plain_add>: return x + y;
+        case kind_of<op::plain_sub>: return x - y;
+        case kind_of<op::plain_mul>: return reference::nearest_quotient(x * y, n.attributes.shift);
+        case kind_of<op::maximum>: return std::max(x, y);
+        case kind_of<op::minimum>: return std::min(x, y);
+        default:
+          return n.attributes.rounds_shift ? reference::nearest_quotient(x, static_cast<int>(y))
+                                           : x >> y;
+      }
+    });
+  }
+
+  const context& c_;
+  int budget_ = 32;  ///< Nodes, which keeps the lowering of a whole graph linear.
+};
+
+}  // namespace carina::npu
+
+// carina/npu/lower/plain/narrow.hpp
+
+// An int32 tensor often only restates narrower values. Reading those instead is faster, and leaves
+// the operation that widened them unused.
+namespace carina::npu {
+
+inline constexpr constraint plain_integers{
+    "The data is int8, int16 or int32.", "compute with narrower integers", [](const context& c) {
+      using enum element_type;
+      return check_type(c.input_tensor(), {int8, int16, int32});
+    }};
+
+/// The number of bits that a RESCALE shifts right, with ties upwards, if it does no more than that
+/// before its output's zero point and clamp. Otherwise `none`.
+constexpr int bits_dropped_by(const node& n) {
+  const auto multiplier = static_cast<std::uint32_t>(n.factor().value);
+  if (n.factors.size() != 1 || !std::has_single_bit(multiplier) || !reference::rescales_once(n))
+    return none;
+  return std::max(31 - n.factor().shift - std::countr_zero(multiplier), none);
+}
+
+/// 8- or 16-bit values whose distances from their zero point are those of an int32 tensor.
+constexpr std::optional<array> narrow_form(const context& c, int tensor_index) {
+  const node* const maker = c.producer(tensor_index);
+  if (maker == nullptr || !maker->is<op::cast, op::rescale>()) return {};
+  const array source = c.contents(maker->inputs[0]).raw();
+  if (!is_narrow_integer(source.type) || c.storage(source).variable) return {};
+  if (maker->is<op::cast>()) return source;
+  const array centred = source.with_zero_point(maker->attributes.input_zero_point);
+  const value_range range = centred_range(centred);
+  const value_range clamp = maker->attributes.clamp;
+  if (bits_dropped_by(*maker) != 0 || clamp.min > range.min || clamp.max < range.max) return {};
+  return centred;
+}
+
+/// The values of a tensor as another integer type that is at least as wide, or that they fit.
+constexpr array converted_to(context& c, int tensor_index, element_type type) {
+  const tensor& t = c.graph().tensors[tensor_index];
+  if (t.type == type) return c.contents(tensor_index).raw();
+  if (t.constant()) return c.constant(t.shape, type, [&t](std::int64_t i) { return t.at(i); });
+  return c.let(c.contents(tensor_index).raw() + 0, type);
+}
+
+/// An int32 constant in a narrower type, if a zero point can make it fit.
+constexpr std::optional<array> narrowed_constant(context& c, const tensor& t, element_type type) {
+  if (!t.constant()) return {};
+  const value_range range = bounds_of_constant(t);
+  const value_range whole = range_of(type);
+  // A U85 has no zero points for 16-bit inputs.
+  const std::int64_t zero = size_of(type) == 1 ? whole.clamp(whole.min - range.min) : 0;
+  if (!fits({range.min + zero, range.max + zero}, type)) return {};
+  return c.constant(t.shape, type, [&](std::int64_t i) { return t.at(i) + zero; })
+      .with_zero_point(static_cast<std::int32_t>(zero));
+}
+
+/// An operation on a node's two inputs, in their narrow forms if both have one of the same type.
+constexpr formula on_narrowest_operands(context& c, const node& n, operation op) {
+  const formula as_given =
+      formula::of(op, c.contents(n.inputs[0]).raw(), c.contents(n.inputs[1]).raw());
+  if (as_given.first.values.type != element_type::int32) return as_given;
+  std::optional<array> lhs = narrow_form(c, n.inputs[0]);
+  std::optional<array> rhs = narrow_form(c, n.inputs[1]);
+  if (lhs && !rhs) rhs = narrowed_constant(c, c.graph().input_of(n, 1), lhs->type);
+  if (rhs && !lhs) lhs = narrowed_constant(c, c.graph().input_of(n, 0), rhs->type);
+  return lhs && rhs && lhs->type == rhs->type ? formula::of(op, *lhs, *rhs) : as_given;
+}
+
+}  // namespace carina::npu
+
+// carina/npu/lower/plain/arithmetic.hpp
+
+namespace carina::npu {
+
+/// The one operation that computes a node, if it is a sum, a difference or a product that cannot
+/// wrap.
+constexpr std::optional<formula> as_one_operation(context& c, const node& n) {
+  if (n.is<op::plain_add>()) return on_narrowest_operands(c, n, operation::add);
+  if (n.is<op::plain_sub>()) return on_narrowest_operands(c, n, operation::sub);
+  if (!n.is<op::plain_mul>()) return {};
+  if (n.attributes.shift == 0) {
+    const value_range lhs = value_bounds{c}.of_input(n, 0);
+    if (!fits(product_bounds(lhs, value_bounds{c}.of_input(n, 1)), element_type::int32)) return {};
+  }
+  return on_narrowest_operands(c, n, operation::mul)
+      .shifted(n.attributes.shift)
+      .rounded(rounding::natural);
+}
+
+template <one_of<op::plain_add, op::plain_sub, op::plain_mul> Op>
+struct lowering<Op> {
+  static constexpr std::string_view method =
+      "One operation, on the 8- or 16-bit values if the operands only widen some. An int32 "
+      "product without a shift takes nine if it might wrap.";
+  static constexpr constraint constraints[] = {plain_integers};
+
+  static constexpr void lower(context& c) {
+    const array to = c.output().raw();
+    if (const std::optional<formula> f = as_one_operation(c, c.node())) return c.store(to, *f);
+    store_wrapping(c, to, operation::mul, c.input(0), c.input(1));
+  }
+};
+
+template <>
+struct lowering<op::plain_sum> {
+  static constexpr std::string_view method =
+      "One sum in the pooling unit. int32 values that widen no others are first moved to the last "
+      "axis.";
+  static constexpr constraint constraints[] = {
+      constant_parameters<>,
+      {"A sum of int32 values has at most 65,536 terms.", "reduce in two steps"}};
+
+  static constexpr void lower(context& c) {
+    const array to = c.output().raw();
+    const array wide = c.input().raw();
+    const int mask = detail::long_axes(wide.shape, c.input_tensor(1));
+    if (mask == 0) return move_to_output(c, wide);
+    slide(c, detail::sums_over(c, to, narrow_form(c, c.node().inputs[0]).value_or(wide), mask, {}));
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/lower/plain/bitwise.hpp
+
+namespace carina::npu {
+
+template <one_of<op::bitwise_and, op::bitwise_or, op::bitwise_xor> Op>
+struct lowering<Op> {
+  static constexpr std::string_view method =
+      "On a U85, one operation, or three for XOR. The others look up each pair of nibbles, in "
+      "seven. NOT is a subtraction.";
+  static constexpr constraint constraints[] = {plain_integers};
+
+  static constexpr void lower(context& c) {
+    const array a = c.input(0).raw();
+    const array b = c.input(1).raw();
+    const array to = c.output().raw();
+    if (std::same_as<Op, op::bitwise_xor> && value_bounds{c}.of_input(1) == value_range{-1, -1})
+      return c.store(to, -1 - a);
+    if (!c.accelerator().is_u85()) return by_nibbles(c, bytes_of(to), bytes_of(a), bytes_of(b));
+    const formula both = formula::of(operation::bit_and, a, b);
+    const formula either = formula::of(operation::bit_or, a, b);
+    if (!std::same_as<Op, op::bitwise_xor>)
+      return c.store(to, std::same_as<Op, op::bitwise_and> ? both : either);
+    const array all = c.let(either, to.type);
+    c.store(to, formula::of(operation::bit_and_not, all, c.let(both, to.type)));
+  }
+
+ private:
+  static constexpr int combined(int a, int b) {
+    if (std::same_as<Op, op::bitwise_xor>) return a ^ b;
+    return std::same_as<Op, op::bitwise_and> ? a & b : a | b;
+  }
+
+  static constexpr array bytes_of(const array& a) {
+    const array first = a.as(element_type::uint8);
+    return a.element_bytes() == 1 ? first : first.with_axis(a.rank(), a.element_bytes(), 1);
+  }
+
+  static constexpr void by_nibbles(context& c, const array& to, const array& a, const array& b) {
+    const auto look_up = [&c](const formula& index, auto entry_at) {
+      constexpr element_type type = element_type::uint8;
+      return c.let(index.through_table(tabulated(c, type, entry_at)), type);
+    };
+    const auto nibble = [&](int bit) {
+      const array high = look_up(values_of(a), [bit](int i) { return (i >> bit & 15) << 4; });
+      const array low = look_up(values_of(b), [bit](int i) { return i >> bit & 15; });
+      return look_up(high + low, [bit](int i) { return combined(i >> 4, i & 15) << bit; });
+    };
+    const array lower = nibble(0);
+    c.store(to, lower + nibble(4));
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/lower/plain/table.hpp
+
+// The hardware's 16-bit table rounds its result to 16 bits, whereas TOSA's keeps 7 bits more.
+namespace carina::npu {
+
+namespace detail {
+
+struct segment {
+  std::int64_t start = 0;
+  std::int64_t slope = 0;
+};
+
+/// The input of a TABLE through the hardware's, which has `adjust(segment)` for each of the node's.
+constexpr formula through_segments(context& c, const node& table, auto adjust) {
+  const tensor& points = c.graph().input_of(table, 1);
+  byte_vector data;
+  for (int i = 0; i < reference::table_segments; ++i) {
+    const segment made = adjust(segment{points.at(i), points.at(i + 1) - points.at(i)});
+    append_integer(data, static_cast<std::int16_t>(made.start));
+    append_integer(data, static_cast<std::int16_t>(made.slope));
+  }
+  return values_of(c.contents(table.inputs[0]).raw())
+      .through_table(c.add_table(c.keep(std::move(data))));
+}
+
+}  // namespace detail
+
+/// If a TABLE makes the node's input, the int16 values that remain once `bits` are rounded off.
+constexpr std::optional<formula> rounded_table(context& c, int bits) {
+  const node* const maker = c.producer(c.node().inputs[0]);
+  if (maker == nullptr || !maker->is<op::table>() || bits != reference::table_fraction_bits ||
+      !c.graph().input_of(*maker, 1).constant()) {
+    return {};
+  }
+  return detail::through_segments(c, *maker, [](detail::segment s) { return s; });
+}
+
+template <>
+struct lowering<op::table> {
+  static constexpr std::string_view method =
+      "For int16, one table if a RESCALE or a shift then rounds off the 7 extra bits. Otherwise "
+      "three tables give the terms of the interpolation.";
+  static constexpr constraint constraints[] = {constant_parameters<>};
+
+  static constexpr void lower(context& c) {
+    using detail::segment;
+    constexpr int unit = 1 << reference::table_fraction_bits;
+    const auto look_up = [&c](auto adjust) {
+      return c.let(detail::through_segments(c, c.node(), adjust), element_type::int16);
+    };
+    const array slopes = look_up([](segment s) { return segment{s.slope, 0}; });
+    const array fractions = look_up([](segment /*s*/) { return segment{0, unit}; });
+    const array rises = c.let(slopes * fractions);
+    const array starts = look_up([](segment s) { return segment{s.start, 0}; });
+    c.store(c.output().raw(), c.let(starts * unit) + rises);
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/lower/plain/rescale.hpp
+
+namespace carina::npu {
+
+template <>
+struct lowering<op::rescale> {
+  static constexpr std::string_view method =
+      "Part of the operation before, or one of its own. Factors for each channel take a depthwise "
+      "convolution or, from int32, an operation for each run of equal shifts. uint16 takes two "
+      "more.";
+  static constexpr constraint constraints[] = {
+      {"The input has at most 32 bits.", "let it follow the operator that makes its input",
+       [](const context& c) {
+         using enum element_type;
+         return check_type(c.input_tensor(), {int8, uint8, int16, uint16, int32});
+       }}};
+
+  static constexpr void lower(context& c) {
+    using enum element_type;
+    array from = c.input().with_zero_point(c.attributes().input_zero_point);
+    const array to = c.output().with_zero_point(c.attributes().output_zero_point);
+    const value_range range = reference::output_range(c.node(), c.output_tensor());
+    if (from.type == uint16) {
+      from = c.let(top_bit_flipped(c, from), int16).with_zero_point(from.zero_point + INT16_MIN);
+    }
+    if (to.type == uint16) {
+      const array centred = c.temporary(to.shape, int16, to.zero_point + INT16_MIN);
+      store_scaled(c, centred, from, {range.min + INT16_MIN, range.max + INT16_MIN});
+      c.store(to.as(int16), top_bit_flipped(c, centred));
+    } else if (to.type == int32 && range != range_of(int32)) {
+      const array unbounded = c.temporary(to.shape, int32);
+      store_scaled(c, unbounded, from, range);
+      c.store(to, clamped_int32(c, unbounded, range));
+    } else if (keeps_values(c, to, from) && range == range_of(to.type)) {
+      pass_through(c, from);
+    } else {
+      store_scaled(c, to, from, range);
+    }
+  }
+
+ private:
+  /// The hardware is known to take only signed 16-bit values. This is 32,768 less than a uint16,
+  /// and also the way back.
+  static constexpr formula top_bit_flipped(context& c, const array& a) {
+    const array bits = a.as(element_type::int16);
+    const array sign = c.let((bits + 1).weighted(2, 1).clamped({-1, 1}), element_type::int16);
+    return (bits - sign).weighted(1, 1 << 15);
+  }
+
+  static constexpr bool keeps_values(const context& c, const array& to, const array& from) {
+    return bits_dropped_by(c.node()) == 0 && from.type == to.type &&
+           from.zero_point == to.zero_point;
+  }
+
+  static constexpr void store_scaled(context& c, const array& to, array from, value_range range) {
+    const primitive stage{.output_scale = as_scaling(c.node().factor()),
+                          .rounding = rounding_of(c.node()),
+                          .clamp = range};
+    if (from.type == element_type::int32) {
+      if (try_joining_producer(c, to, range)) return;
+      if (to.type != from.type) from = narrow_form(c, c.node().inputs[0]).value_or(from);
+    }
+    if (c.node().factors.size() > 1) return store_by_channel(c, to, from, stage);
+    formula f = converted(from).scaled(stage.output_scale);
+    if (from.type == element_type::int32) {
+      f = rescaled(from, c.node().factor());
+    } else if (keeps_values(c, to, from)) {
+      f = values_of(from);  // The operation before can take a mere clamp on itself.
+    } else if (to.type == element_type::int32) {
+      f = scaled_to_int32(c, from);
+    }
+    c.store(to, f.rounded(stage.rounding).clamped(range));
+  }
+
+  /// A U55 is not known to apply a multiplier on the way from a narrow input to an int32 output.
+  static constexpr formula scaled_to_int32(context& c, const array& narrow) {
+    if (bits_dropped_by(c.node()) == 0) return narrow + 0;
+    if (c.accelerator().is_u85()) return (narrow + 0).scaled(as_scaling(c.node().factor()));
+    return rescaled(widened(c, narrow), c.node().factor());
+  }
+
+  /// The operation that makes the int32 input can also round off its low bits.
+  static constexpr bool try_joining_producer(context& c, const array& to, value_range range) {
+    const int bits = bits_dropped_by(c.node());
+    const node* const maker = c.producer(c.node().inputs[0]);
+    if (bits == none || maker == nullptr) return false;
+    if (const std::optional<formula> table = rounded_table(c, bits)) {
+      if (to.type == element_type::int16 && to.zero_point == 0 && range == range_of(to.type)) {
+        c.store(to, *table);
+      } else {
+        c.store(to, (c.let(*table, element_type::int16) + 0).clamped(range));
+      }
+      return true;
+    }
+    if (c.links().readers[c.node().inputs[0]].size() > 1) return false;
+    const std::optional<formula> f = as_one_operation(c, *maker);
+    if (!f || (bits > 0 && f->settings.output_scale.shift > 0)) return false;
+    c.store(to, f->shifted(f->settings.output_scale.shift + bits)
+                    .rounded(rounding::natural)
+                    .clamped(range));
+    return true;
+  }
+
+  static constexpr void store_by_channel(context& c, const array& to, array from,
+                                         const primitive& stage) {
+    vector<channel_scale> scales;
+    for (const quantised_multiplier factor : c.node().factors)
+      scales.push_back({0, as_scaling(factor)});
+    if (from.type == element_type::int16 && from.zero_point != 0) from = widened(c, from);
+    if (from.type == element_type::int32) return finish_sums(c, to, from, scales, stage);
+    filter ones = uniform_filter(c, 1, {}, {}, [](int, int) { return 1; });
+    ones.channels = std::move(scales);
+    slide(c, {.input = as_image(from),
+              .output = as_image(to),
+              .settings = {.operation = operation::depthwise,
+                           .filter = c.add_filter(std::move(ones)),
+                           .rounding = stage.rounding,
+                           .clamp = stage.clamp}});
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/lower/plain/shifts.hpp
+
+// The hardware shifts only int32 values. On a U55 or U65 the result is known only if a value that
+// goes right is not negative, and one that goes left does not overflow.
+namespace carina::npu {
+
+namespace detail {
+
+/// The operands of a shift as int32, and what is known of them.
+struct shift_operands {
+  array values;
+  array distances;
+  value_range value_limits;
+  value_range distance_limits;
+
+  constexpr explicit shift_operands(context& c)
+      : values{converted_to(c, c.node().inputs[0], element_type::int32)},
+        distances{converted_to(c, c.node().inputs[1], element_type::int32)},
+        value_limits{value_bounds{c}.of_input()},
+        distance_limits{value_bounds{c}.distances(c.node())} {}
+
+  /// The one distance, or `none`.
+  constexpr int fixed_distance() const {
+    return distance_limits.min == distance_limits.max ? static_cast<int>(distance_limits.min)
+                                                      : none;
+  }
+};
+
+}  // namespace detail
+
+template <>
+struct lowering<op::arithmetic_right_shift> {
+  static constexpr std::string_view method =
+      "One operation on int32. A U55 or U65 takes up to ten for values that may be negative, "
+      "unless all go equally far and are rounded.";
+  static constexpr constraint constraints[] = {plain_integers};
+
+  static constexpr void lower(context& c) {
+    const detail::shift_operands in{c};
+    const array to = c.output().raw();
+    const bool rounds = c.attributes().rounds_shift;
+    const rounding mode = rounds ? rounding::natural : rounding::truncate;
+    const int bits = in.fixed_distance();
+    if (const std::optional<formula> table = rounded_table(c, rounds ? bits : none)) {
+      c.store(to, c.let(*table, element_type::int16) + 0);
+    } else if (c.accelerator().is_u85() || in.value_limits.min >= 0) {
+      c.store(to, (in.values >> in.distances).rounded(mode));
+    } else if (bits == 0 || (bits != none && rounds)) {
+      c.store(to, detail::quotient(in.values, bits));
+    } else if (bits != none && in.value_limits.min - (1 << (bits - 1)) >= INT32_MIN) {
+      c.store(to, detail::floored(in.values, bits));
+    } else {
+      c.store(to, by_complement(c, in, mode));
+    }
+  }
+
+ private:
+  /// A negative value is -1 less one that is not. Its quotient is the other's, negated, and one
+  /// less again unless that has been rounded.
+  static constexpr formula by_complement(context& c, const detail::shift_operands& in,
+                                         rounding mode) {
+    const auto shifted_if_positive = [&](const array& a) {
+      return c.let((c.let(maximum(a, 0)) >> in.distances).rounded(mode));
+    };
+    const array positives = shifted_if_positive(in.values);
+    const array quotients = c.let(positives - shifted_if_positive(c.let(-1 - in.values)));
+    const operand least = mode == rounding::natural ? operand{c.let(in.distances - 1)} : -1;
+    return quotients + c.let(minimum(c.let(maximum(in.values, least)), 0));
+  }
+};
+
+template <>
+struct lowering<op::logical_right_shift> {
+  static constexpr std::string_view method =
+      "One operation on int32, or about twelve for values that may be negative.";
+  static constexpr constraint constraints[] = {plain_integers};
+
+  static constexpr void lower(context& c) {
+    const detail::shift_operands in{c};
+    const array to = c.output().raw();
+    const auto shifted = [](const operand& a, const array& distances) {
+      return (a >> distances).rounded(rounding::truncate);
+    };
+    if (in.value_limits.min >= 0) return c.store(to, shifted(in.values, in.distances));
+    // The top bit goes separately. It counts negatively only if it stays where it is.
+    const auto least = static_cast<std::int32_t>(range_of(to.type).min);
+    const array top = c.let(0 - c.let(minimum(c.let(maximum(in.values, -1)), 0)));
+    const array rest = c.let(shifted(c.let(in.values - c.let(top * least)), in.distances));
+    const array moves = c.let(minimum(in.distances, 1));
+    const array size = c.let(shifted(least / -2, c.let(in.distances - moves)));
+    const array weight = c.let(size * c.let(c.let(moves * 3) - 2));
+    c.store(to, rest + c.let(top * weight));
+  }
+};
+
+template <>
+struct lowering<op::logical_left_shift> {
+  static constexpr std::string_view method =
+      "One operation on int32. A U55 or U65 takes up to 18 if bits may be lost.";
+  static constexpr constraint constraints[] = {plain_integers};
+
+  static constexpr void lower(context& c) {
+    using enum element_type;
+    const detail::shift_operands in{c};
+    const array to = c.output().raw();
+    if (to.type != int32) return c.copy(to, c.let(in.values << in.distances).as(to.type));
+    if (c.accelerator().is_u85() || only_normalises(c, in) ||
+        fits(left_shift_bounds(in.value_limits, in.distance_limits), int32)) {
+      return c.store(to, in.values << in.distances);
+    }
+    if (in.distance_limits.max < 31)
+      return store_wrapping(c, to, operation::mul, in.values, c.let(1 << in.distances));
+    const array negated = c.temporary(to.shape, int32);
+    store_wrapping(c, negated, operation::mul, in.values, c.let(-1 << in.distances));
+    store_wrapping(c, to, operation::sub, c.constant(0), negated);
+  }
+
+ private:
+  /// True if the values go by less than their own leading zeros, as on the way to a reciprocal.
+  static constexpr bool only_normalises(const context& c, const detail::shift_operands& in) {
+    const node* const difference = c.producer(c.node().inputs[1]);
+    if (difference == nullptr || !difference->is<op::plain_sub>()) return false;
+    const node* const zeros = c.producer(difference->inputs[0]);
+    return zeros != nullptr && zeros->is<op::clz>() && zeros->inputs[0] == c.node().inputs[0] &&
+           value_bounds{c}.of_input(*difference, 1).min > 0 &&
+           in.values.shape == in.distances.shape;
+  }
+};
+
+template <>
+struct lowering<op::clz> {
+  static constexpr std::string_view method =
+      "One operation. A U55 or U65 takes nine unless the values are known to be positive.";
+  static constexpr constraint constraints[] = {plain_integers};
+
+  static constexpr void lower(context& c) {
+    const array from = c.input().raw();
+    const array to = c.output().raw();
+    if (c.accelerator().is_u85() || value_bounds{c}.of_input().min > 0)
+      return c.store(to, leading_zeros(from));
+    // Taken as 1, a zero is one short, and a negative value 31 over.
+    const array sign = c.let(minimum(c.let(maximum(from, -1)), 1));
+    const array if_negative = c.let(c.let(sign * 32) + 1);
+    const array correction = c.let(minimum(c.let(1 - sign), if_negative));
+    c.store(to, c.let(leading_zeros(c.let(maximum(from, 1)))) + correction);
   }
 };
 
@@ -16121,11 +20316,9 @@ struct sum_problem {
   value_range output{};
   int sign = 1;  ///< Of the second term.
 
-  /// What TFLite computes.
+  /// What the reference computes.
   constexpr std::int64_t operator()(std::int64_t x, std::int64_t y) const {
-    const std::int64_t sum = rescale(x << scale.left_shift, scale.lhs) +
-                             std::int64_t{sign} * rescale(y << scale.left_shift, scale.rhs);
-    return output.clamp(rescale(sum, scale.output));
+    return output.clamp(scale.finish(scale.combine(x, y, sign)));
   }
 };
 
@@ -16195,7 +20388,7 @@ constexpr operand_weights find_operand_weights(const sum_problem& p) {
   const double rhs_slope =
       detail::real_value(p.scale.rhs) * unit * math::power_of_two(p.scale.left_shift);
   const double steeper = std::max(lhs_slope, rhs_slope);
-  if (steeper > 256 || steeper < 0x1p-12) return {};
+  if (steeper > 256 || steeper < 0x1p-12 || unit > 0x1p-11) return {};
 
   // TFLite strays by under one unit for each operand and one for the sum; a fourth is to spare.
   const vector<detail::close_call> calls =
@@ -16238,8 +20431,7 @@ constexpr void lower_int32_arithmetic(context& c, operation op) {
     return store_wrapping(c, c.output(), op, in.lhs, in.rhs);
   const array unbounded = c.temporary(c.output().shape, element_type::int32);
   store_wrapping(c, unbounded, op, in.lhs, in.rhs);
-  const array floored = c.let(maximum(unbounded, static_cast<std::int32_t>(range.min)));
-  c.store(c.output().raw(), minimum(floored, static_cast<std::int32_t>(range.max)));
+  c.store(c.output().raw(), clamped_int32(c, unbounded, range));
 }
 
 /// TFLite's own steps: the operand with the coarser scale is only shifted.
@@ -16249,7 +20441,50 @@ constexpr formula with_scaled_operand(formula sum, const reference::common_scale
       first ? operand_scaling::first_32_bit : operand_scaling::second_32_bit;
   sum.settings.operand_scale = as_scaling(first ? scale.lhs : scale.rhs);
   sum.settings.operand_scale.shift -= scale.left_shift;
+  sum.settings.operand_rounding =
+      scale.operands_round_once ? rounding::natural : rounding::double_round;
   return sum.scaled(as_scaling(scale.output));
+}
+
+/// The same in 32-bit steps, for stated factors that the hardware's operand scaling cannot take.
+constexpr formula in_wide_steps(context& c, operation op, const operand_pair& in,
+                                const reference::common_scale& scale) {
+  const auto on_common_scale = [&](const array& a, quantised_multiplier factor) {
+    if (!scale.operands_round_once) {
+      return c.let(rescaled(c.let(widened(c, a) * (1 << scale.left_shift)), factor));
+    }
+    factor.shift += scale.left_shift;
+    return c.let(rescaled(widened(c, a), factor).rounded(rounding::natural));
+  };
+  const array lhs = on_common_scale(in.lhs, scale.lhs);
+  return rescaled(c.let(formula::of(op, lhs, on_common_scale(in.rhs, scale.rhs))), scale.output);
+}
+
+/// A U85 gives each operand any factor. The others take two whole ones of 16 bits.
+constexpr std::optional<formula> with_both_operands_scaled(const context& c, formula sum,
+                                                           const reference::common_scale& scale) {
+  for (const bool first : {true, false}) {
+    scaling factor = as_scaling(first ? scale.lhs : scale.rhs);
+    factor.shift -= scale.left_shift;
+    // With such a shift, the hardware rounds once. If there is anything to round, so must the node.
+    if (factor.shift < 0 || factor.shift > 31) return {};
+    const bool whole = std::countr_zero(factor.multiplier) >= factor.shift;
+    if (whole) factor = {factor.multiplier >> factor.shift, 0};
+    if (whole && factor.multiplier > 1 << 15 && !c.accelerator().is_u85()) return {};
+    if (!whole && !(scale.operands_round_once && c.accelerator().is_u85())) return {};
+    (first ? sum.settings.operand_scale : sum.settings.second_operand_scale) = factor;
+  }
+  return sum.scaled(as_scaling(scale.output));
+}
+
+constexpr formula in_reference_steps(context& c, operation op, const operand_pair& in,
+                                     const reference::common_scale& scale) {
+  const bool native = scale.left_shift == (in.lhs.element_bytes() == 1 ? 20 : 15) &&
+                      (scale.lhs == one_half || scale.rhs == one_half);
+  const formula sum = formula::of(op, in.lhs, in.rhs);
+  const std::optional<formula> single =
+      native ? with_scaled_operand(sum, scale) : with_both_operands_scaled(c, sum, scale);
+  return (single ? *single : in_wide_steps(c, op, in, scale)).rounded(rounding_of(c.node()));
 }
 
 /// Divided by a power of two, with ties away from zero.
@@ -16260,19 +20495,22 @@ constexpr array coarsened(context& c, const array& a, int bits) {
 /// The cheapest exact form of a quantised sum or difference.
 constexpr formula quantised_sum(context& c, operation op, const operand_pair& in) {
   const reference::common_scale scale = reference::common_scale_of(c.graph(), c.node());
-  if (scale.left_shift == 1) {
+  if (scale.left_shift == 1 && !c.attributes().stated) {
     const array lhs = coarsened(c, in.lhs, -scale.lhs.shift);
     return formula::of(op, lhs, coarsened(c, in.rhs, -scale.rhs.shift));
   }
   const std::int64_t reach = magnitude_of(in.lhs) + magnitude_of(in.rhs);
-  const scaling output_scale = checked_scaling(c, scale.output, reach << (scale.left_shift - 1));
+  const scaling output_scale = checked_scaling(c, scale.output, (reach << scale.left_shift) / 2);
   const formula sum = formula::of(op, in.lhs, in.rhs);
   if (in.lhs.type == element_type::int16) {
     constexpr std::uint16_t half_shifted = 1 << 14;
-    return scale.lhs == scale.rhs ? sum.weighted(half_shifted, half_shifted).scaled(output_scale)
-                                  : with_scaled_operand(sum, scale);
+    if (scale.left_shift != 15 || scale.lhs != one_half || scale.rhs != one_half)
+      return in_reference_steps(c, op, in, scale);
+    return sum.weighted(half_shifted, half_shifted)
+        .scaled(output_scale)
+        .rounded(rounding_of(c.node()));
   }
-  if (c.accelerator().is_u85()) return with_scaled_operand(sum, scale);  // No slower there.
+  if (c.accelerator().is_u85()) return in_reference_steps(c, op, in, scale);  // No slower there.
   const value_range range = output_range(c);
   const std::int32_t zero_point = c.output().zero_point;
   const operand_weights weights =
@@ -16281,7 +20519,7 @@ constexpr formula quantised_sum(context& c, operation op, const operand_pair& in
                             centred_range(in.rhs),
                             {range.min - zero_point, range.max - zero_point},
                             op == operation::add ? 1 : -1});
-  if (!weights.found()) return with_scaled_operand(sum, scale);
+  if (!weights.found()) return in_reference_steps(c, op, in, scale);
   return sum.weighted(weights.lhs, weights.rhs).scaled(weights.gain).rounded(rounding::natural);
 }
 
@@ -16313,7 +20551,9 @@ struct lowering<op::mul> {
     const operand_pair in{c};
     const scaling scale = checked_scaling(c, reference::product_multiplier(c.graph(), c.node()),
                                           magnitude_of(in.lhs) * magnitude_of(in.rhs));
-    c.store(c.output(), (in.lhs * in.rhs).scaled(scale).clamped(output_range(c)));
+    c.store(
+        c.output(),
+        (in.lhs * in.rhs).scaled(scale).rounded(rounding_of(c.node())).clamped(output_range(c)));
   }
 };
 
@@ -16379,7 +20619,17 @@ template <>
 struct lowering<op::cast> {
   static constexpr std::string_view method =
       "One operation to widen; a copy of the low bytes to narrow.";
-  static constexpr constraint constraints[] = {integer_input, integer_output};
+  static constexpr constraint constraints[] = {
+      {"The input and the output are boolean, int8, uint8, int16, int32 or int64; or one is int16 "
+       "and the other uint16.",
+       quantise_the_model, [](const context& c) {
+         const auto has_16_bits = [](const tensor& t) {
+           return t.type == element_type::int16 || t.type == element_type::uint16;
+         };
+         if (has_16_bits(c.input_tensor()) && has_16_bits(c.output_tensor())) return status{};
+         status outcome = check_integer(c.input_tensor());
+         return outcome ? check_integer(c.output_tensor()) : outcome;
+       }}};
 
   static constexpr void lower(context& c) {
     const array from = c.input().raw();
@@ -16422,7 +20672,8 @@ struct lowering<op::quantize> {
     const formula product = rescaled(widened(c, from), factor);
     if (to.element_bytes() <= 2 || to.zero_point == 0) return c.store(to, product);
     // The hardware adds no zero point to an int32 result.
-    store_wrapping(c, to, operation::add, c.let(product), c.constant(to.zero_point));
+    const array zero_point = c.constant(to.zero_point);
+    store_wrapping(c, to, operation::add, c.let(product), zero_point);
   }
 };
 
@@ -16449,8 +20700,7 @@ constexpr void divide_int32(context& c) {
   const array quotient = c.let(formula::of(operation::divide, in.lhs.raw(), divisor));
   formula result = formula::of(operation::bit_and_not, quotient, is_zero);
   if (const value_range range = output_range(c); range != range_of(element_type::int32)) {
-    const array floored = c.let(maximum(c.let(result), static_cast<std::int32_t>(range.min)));
-    result = minimum(floored, static_cast<std::int32_t>(range.max));
+    result = clamped_int32(c, c.let(result), range);
   }
   c.store(c.output().raw(), result);
 }
@@ -16465,9 +20715,11 @@ struct lowering<op::div> {
       "A depthwise convolution whose scales match all 256 inputs, or else a table for each "
       "channel. The U85 also divides int32.";
   static constexpr constraint constraints[] = {
-      {"The input is int8 or uint8, with one scale; or int32 on a U85.", eight_bit_input.remedy,
+      {"The input is int8 or uint8, with one scale; or int32 on a U85.",
+       "multiply by a reciprocal instead",
        [](const context& c) {
-         return detail::divides_natively(c) ? status{} : eight_bit_input.check(c);
+         if (c.input_tensor().type != element_type::int32) return eight_bit_input.check(c);
+         return detail::divides_natively(c) ? status{} : fail("only an Ethos-U85 divides int32");
        }},
       {"With 8 bits, a step of the dividend moves the quotient by about a step or more.",
        "multiply by a reciprocal instead",
@@ -16501,7 +20753,7 @@ struct lowering<op::div> {
     probe.tensors[operand].shape = {1, 256};
     probe.tensors[1 - operand].shape = {channels, 1};
     probe.tensors.back().shape = {channels, 256};
-    result<byte_vector> computed = responses(probe, operand);
+    result<byte_vector> computed = reference::responses(probe, operand);
     if (!computed) return c.require(computed.error());
     const bytes tables = c.keep(*std::move(computed));
     if (try_gains(c, to, from, tables)) return;
@@ -16622,7 +20874,9 @@ constexpr void join_branches(context& c, bool convex, auto negative) {
   const formula positive = converted(x).scaled(identity_scaling(c));
   if (convex) {
     const array below = branch(negative(x));
-    const bool unscaled = c.input_tensor().quantisation == c.output_tensor().quantisation;
+    const bool unscaled =
+        x.zero_point == out.zero_point &&
+        reference::identity_multiplier(c.graph(), c.node()) == quantise_multiplier(1);
     return c.store(out, maximum(unscaled ? x : branch(positive), below));
   }
   const array below = branch(
@@ -16733,19 +20987,24 @@ constexpr formula upside_down(const array& a) {
 template <one_of<op::reduce_max, op::reduce_min, op::reduce_any, op::reduce_all> Op>
 struct lowering<Op> {
   static constexpr std::string_view method =
-      "A max pool for each run of adjacent axes; a minimum negates before and after.";
+      "A max pool for each run of adjacent axes; a minimum negates before and after. int32 "
+      "takes an operation for each halving.";
   static constexpr constraint constraints[] = {
-      poolable_input,
+      {"The input is boolean, int8, uint8, int16 or int32.", quantise_the_model,
+       [](const context& c) {
+         using enum element_type;
+         return check_type(c.input_tensor(), {int8, uint8, int16, int32, boolean});
+       }},
       constant_parameters<>,
       {"Each run of adjacent reduced axes has at most 65,536 elements.", "reduce in two steps"}};
 
   static constexpr void lower(context& c) {
     constexpr bool least = one_of<Op, op::reduce_min, op::reduce_all>;
     array values = c.input();
-    const int mask = reference::axis_mask(c.input_tensor(1), values.rank());
+    const int mask = axis_mask(c.input_tensor(1), values.rank());
     if (least) values = c.let(upside_down(values), values.type);
     for (int first = 0, last = 0; first < values.rank(); first = last + 1) {
-      for (last = first; reference::has_bit(mask, last);) ++last;
+      for (last = first; has_bit(mask, last);) ++last;
       // A whole plane may be too large for one window where a row and a column are not.
       if (values.shape.elements(first, last) > largest_pool_area)
         values = maximum_along(c, values, first, first + 1);
@@ -16771,7 +21030,7 @@ struct lowering<Op> {
 
   static constexpr void lower(context& c) {
     const array values = c.input().raw();
-    const int axis = reference::resolve_axis(c.input_tensor(1).at(0), values.rank());
+    const int axis = resolve_axis(c.input_tensor(1).at(0), values.rank());
     if (values.shape[axis] > 1 << 15)
       return c.refuse("its axis has ", values.shape[axis], " elements");
     if (c.accelerator().is_u85() && try_natively(c, values, axis)) return;
@@ -17088,18 +21347,8 @@ constexpr array saturating_sums(context& c, const row_layout& rows, const array&
   return sum;
 }
 
-/// The halved inverse reaches exactly 1/2, which TFLite doubles to just under 1. That takes one off
-/// a large exponential, and so matters only to one that the last shift finds on a tie.
-constexpr bool saturation_shows(const vector<std::int32_t>& exponentials) {
-  for (const std::int32_t power : exponentials) {
-    if (power > 1 << 30 && power % (1 << 14) == 0) return true;
-  }
-  return false;
-}
-
 constexpr void lower_8_bit_softmax(context& c, const row_layout& rows) {
-  const vector<std::int32_t> exponentials =
-      reference::softmax_exponentials(c.input_tensor().scale(), c.attributes().beta);
+  const vector<std::int32_t> exponentials = reference::softmax_exponentials(c.graph(), c.node());
   if (rows.length() == 2) return two_class_softmax{rows, exponentials}.emit(c);
 
   // For many rows, a second table is faster than a shift, and no exponential need be kept.
@@ -17113,7 +21362,7 @@ constexpr void lower_8_bit_softmax(context& c, const row_layout& rows) {
 
   const array zeros = c.let(leading_zeros(sum));
   array shift = c.let(12 + 31 - 8 * rows.output.element_bytes() - zeros);
-  const bool saturate = saturation_shows(exponentials);
+  const bool saturate = reference::saturation_shows(exponentials);
   array inverse = half_inverse(c, normalised(c, sum, zeros));
   if (saturate) inverse = c.let(c.let(minimum(inverse, (1 << 30) - 1)) + inverse);
   if (c.accelerator().is_u85() && rows.length() >= 1 << (8 * rows.output.element_bytes())) {
@@ -17208,13 +21457,14 @@ constexpr array logarithm(context& c, const array& x) {
   const array top = normalised(c, x, zeros);
   // 1 where the mantissa is `top` times the root of 2, and 0 where it is `top`.
   const array raised = c.let(c.let(leading_zeros(high_product(c, x, root_of_half))) - zeros);
-  const array lifted = c.let(high_product(c, top, root_of_half) * c.let(raised + raised));
+  const array doubling = c.let(raised + raised);
+  const array lifted = c.let(high_product(c, top, root_of_half) * doubling);
   const array mantissa = c.let(lifted + c.let(top * c.let(1 - raised)));
 
   const array halves = c.let(c.let(zeros + zeros) + raised);
   const array power = c.let(c.let(halves * -fixed::q(6, 0.5)) + fixed::q(6, 12.75));
-  const array sum =
-      c.let(high_product(c, power, fixed::q(0, std::numbers::ln2)) + log_of_mantissa(c, mantissa));
+  const array fraction = log_of_mantissa(c, mantissa);
+  const array sum = c.let(high_product(c, power, fixed::q(0, std::numbers::ln2)) + fraction);
   return c.let(sum + sum);
 }
 
@@ -17251,21 +21501,13 @@ struct lowering<op::log_softmax> {
 
 namespace carina::npu {
 
-/// A specialisation of `lowering` as a table row.
-struct lowering_info {
-  std::string_view method{};
-  std::span<const constraint> constraints{};
-  void (*lower)(context&) = nullptr;  ///< Null when the operator has no lowering.
-};
-
 /// One row for each row of `operator_table`. Every specialisation must be included above.
-inline constexpr auto lowering_table = tabulate(operators, []<class Op>(Op) -> lowering_info {
-  if constexpr (requires { lowering<Op>::method; }) {
-    return {lowering<Op>::method, lowering<Op>::constraints, &lowering<Op>::lower};
-  } else {
-    return {};
-  }
-});
+inline constexpr auto lowering_table =
+    tabulate(operators, []<class Op>(Op) { return lowering_info::of<lowering<Op>>(); });
+
+constexpr const lowering_info& lowering_of(const node& n) {
+  return n.definition != nullptr ? *n.definition->lowering : lowering_table[n.kind];
+}
 
 }  // namespace carina::npu
 
@@ -17437,7 +21679,8 @@ class u85_adapter {
                 p.ifm.zero_point != 0 ? p.ifm.zero_point : p.ifm2.zero_point,
                 ", and the Ethos-U85 takes only 0");
     }
-    if (p.ofm.type != element_type::int16 || within(p.ofm.zero_point, range_of(element_type::int8)))
+    if (p.ofm.type != element_type::int16 ||
+        range_of(element_type::int8).contains(p.ofm.zero_point))
       return false;
     const std::int32_t zero_point = std::exchange(p.ofm.zero_point, 0);
     finish_like(p, into_temporary(p, element_type::int32) + zero_point);
@@ -17470,10 +21713,7 @@ class u85_adapter {
 
   /// Only a pool can run backwards, and along only one axis.
   constexpr bool replace_reversal(primitive& p) {
-    for (view* v : p.views()) {
-      if (v->shape.w == 1 && v->stride_x < 0) v->stride_x = v->pixel_bytes();
-      if (v->shape.h == 1 && v->stride_y < 0) v->stride_y = -v->stride_y;
-    }
+    for (view* v : p.views()) *v = v->without_idle_reversals();
     if (std::min({p.ifm.stride_y, p.ifm.stride_x, p.ifm2.stride_y, p.ifm2.stride_x}) < 0)
       c_.refuse("it would read a tensor backwards");
     const bool pools = is_pooling(p.operation);
@@ -17502,6 +21742,9 @@ constexpr void adapt_to_u85(context& c) { detail::u85_adapter{c}.run(); }
 // carina/npu/lower/lower.hpp
 
 namespace carina::npu {
+
+/// More would hardly fit in a command stream, and would take gigabytes to schedule.
+inline constexpr int most_primitives = 250'000;
 
 /// The constraints that every operator has.
 inline constexpr constraint general_constraints[] = {
@@ -17542,7 +21785,7 @@ constexpr cpu_node without_lowering(const graph& g, const node& n) {
     return cpu_node{.reason = text::of(reason...), .remedy = text::of(remedy)};
   };
   constexpr std::string_view replace_it = "replace it with operators from docs/operators.md";
-  if (n.is<op::call_once, op::var_handle, op::read_variable, op::assign_variable>()) {
+  if (manages_resources(n)) {
     return because("pass the state as an input and an output of the model",
                    "the runtime keeps resource variables");
   }
@@ -17560,7 +21803,7 @@ constexpr cpu_node without_lowering(const graph& g, const node& n) {
 /// Lowers the context's node. The result has a reason if the node must stay on the CPU.
 constexpr cpu_node try_lowering(context& c) {
   if (c.node().kept_on_cpu) return {.reason = text::of("it is kept on the CPU by request")};
-  const lowering_info& how = lowering_table[c.node().kind];
+  const lowering_info& how = lowering_of(c.node());
   if (how.method.empty()) return without_lowering(c.graph(), c.node());
   std::string_view remedy = general_remedy;
   for (const std::span<const constraint> rules :
@@ -17587,13 +21830,15 @@ constexpr cpu_node try_lowering(context& c) {
 }  // namespace detail
 
 /// Turns each node into primitives or, if that fails, records why it stays on the CPU.
+/// It stops early once there are more than `most_primitives`.
 constexpr program lower(const graph& g, const accelerator& npu) {
   const connections links{g};
   program out;
   out.buffer_of.resize(g.tensors.size(), none);
   detail::give_buffers(g, g.inputs, out);
   detail::give_buffers(g, g.outputs, out);
-  for (int index = 0; index < g.nodes.count(); ++index) {
+  for (int index = 0; index < g.nodes.count() && out.primitives.size() <= most_primitives;
+       ++index) {
     detail::give_buffers(g, g.nodes[index].inputs, out);
     detail::give_buffers(g, g.nodes[index].outputs, out);
     const int buffers = out.buffers.count();
@@ -17617,1047 +21862,6 @@ constexpr program lower(const graph& g, const accelerator& npu) {
 
 }  // namespace carina::npu
 
-// carina/npu/program/uses.hpp
-
-namespace carina::npu {
-
-/// One operand of one primitive.
-struct use {
-  int primitive = none;
-  npu::role role = role::ifm;
-
-  constexpr bool writes() const { return role == role::ofm; }
-  constexpr view& in(program& p) const {
-    return *p.primitives[primitive].views()[static_cast<std::size_t>(role)];
-  }
-  constexpr const view& in(const program& p) const { return p.primitives[primitive].view_of(role); }
-};
-
-struct buffer_uses {
-  vector<use> writes{};
-  vector<use> reads{};
-};
-
-/// For each buffer, the primitives that touch it, in program order.
-constexpr vector<buffer_uses> find_uses(const program& p) {
-  vector<buffer_uses> uses(p.buffers.size());
-  for (int index = 0; index < p.primitives.count(); ++index) {
-    for (const role which : roles) {
-      const view& v = p.primitives[index].view_of(which);
-      if (!v.present()) continue;
-      buffer_uses& of_buffer = uses[v.buffer];
-      (which == role::ofm ? of_buffer.writes : of_buffer.reads).push_back({index, which});
-    }
-  }
-  return uses;
-}
-
-/// True when the view is all of its buffer, in order.
-constexpr bool covers_buffer(const view& v, const program& p) {
-  return v.dense() && v.size_bytes() == p.buffers[v.buffer].size_bytes;
-}
-
-}  // namespace carina::npu
-
-// carina/npu/optimise/accumulate_rows.hpp
-
-// A global average, or a fully connected layer over a flattened image, needs all of its input at
-// once. Summed a row at a time into an int32 total instead, that input can stream.
-namespace carina::npu {
-
-namespace detail {
-
-class row_accumulator {
- public:
-  constexpr row_accumulator(program& p, std::int64_t least_bytes)
-      : program_{p}, uses_{find_uses(p)}, least_bytes_{least_bytes} {}
-
-  constexpr void run() {
-    const vector<primitive>& all = program_.primitives;
-    for (int index = 0; index < all.count(); ++index) {
-      primitive whole = all[index];
-      const bool pair = index + 1 < all.count() && is_two_stage_average(all[index], all[index + 1]);
-      if (pair) {
-        whole = all[index + 1];
-        whole.ifm = all[index].ifm;
-        whole.window.size.h = whole.ifm.shape.h;
-      }
-      const int rows = rows_to_split(whole);
-      if (rows == 0) {
-        rewritten_.push_back(all[index]);
-        continue;
-      }
-      split(whole, rows);
-      if (pair) ++index;
-    }
-    program_.primitives = std::move(rewritten_);
-  }
-
- private:
-  static constexpr int least_rows = 4;
-  /// Each row takes commands, and with a filter so does each output that has a scale of its own.
-  static constexpr int most_rows = 64;
-  static constexpr int most_scales = 16;
-
-  /// Lowering sums a global average down the columns and then across, which is faster.
-  constexpr bool is_two_stage_average(const primitive& down, const primitive& across) const {
-    return down.operation == operation::average_pool && across.operation == down.operation &&
-           down.window.size == size_2d{down.ifm.shape.h, 1} && down.ofm == across.ifm &&
-           down.ofm.shape == extent{1, down.ifm.shape.w, down.ifm.shape.c} &&
-           down.pad == size_2d{0, 0} && down.output_scale == scaling{} &&
-           down.curve == curve::identity && !down.clamps() && sum_is_exact(down) &&
-           program_.buffers[down.ofm.buffer].internal() && uses_[down.ofm.buffer].reads.size() == 1;
-  }
-
-  static constexpr bool sum_is_exact(const primitive& down) {
-    const value_range in = range_of(down.ifm.type);
-    const value_range out = range_of(down.ofm.type);
-    const auto sum_of = [&](std::int64_t value) {
-      return (value - down.ifm.zero_point) * down.ifm.shape.h + down.ofm.zero_point;
-    };
-    return sum_of(in.min) >= out.min && sum_of(in.max) <= out.max;
-  }
-
-  /// The rows in which the producer makes the input, or 0 if the primitive should stay as it is.
-  constexpr int rows_to_split(const primitive& p) const {
-    const buffer& input = program_.buffers[p.ifm.buffer];
-    const buffer_uses& uses = uses_[p.ifm.buffer];
-    if (p.ofm.shape.h != 1 || p.ofm.shape.w != 1 || p.curve != curve::identity || p.chain != none ||
-        !input.internal() || input.size_bytes < least_bytes_ || uses.reads.size() != 1 ||
-        uses.writes.empty() || !covers_buffer(p.ifm, program_) ||
-        p.window != window{{p.ifm.shape.h, p.ifm.shape.w}, p.window.stride} ||
-        p.pad != size_2d{0, 0}) {
-      return 0;
-    }
-    int rows = 0;
-    if (p.operation == operation::average_pool) rows = p.ifm.shape.h;
-    if (p.operation == operation::convolution && p.window.size == size_2d{} && sums_fit_int32(p)) {
-      rows = uses.writes[0].in(program_).shape.h;
-      if (p.ifm.shape.c % rows != 0 || (!has_one_scale(p) && p.ofm.shape.c > most_scales)) rows = 0;
-    }
-    return rows >= least_rows && rows <= most_rows ? rows : 0;
-  }
-
-  constexpr bool sums_fit_int32(const primitive& p) const {
-    const filter& f = program_.filters[p.filter];
-    const int largest_weight = f.type == element_type::int8 && f.zero_point == 0 ? 128 : 255;
-    const std::int64_t room = INT32_MAX - std::int64_t{255} * largest_weight * f.inputs;
-    return p.ifm.element_bytes() == 1 &&
-           std::all_of(f.channels.begin(), f.channels.end(), [room](const channel_scale& c) {
-             return -room <= c.bias && c.bias <= room;
-           });
-  }
-
-  constexpr bool has_one_scale(const primitive& p) const {
-    if (p.filter == none) return true;
-    const vector<channel_scale>& all = program_.filters[p.filter].channels;
-    return std::all_of(all.begin(), all.end(),
-                       [&](const channel_scale& c) { return c.scaling == all[0].scaling; });
-  }
-
-  constexpr view int32_map(const primitive& p, int rows, bytes data = {}) {
-    const extent size{rows, 1, p.ofm.shape.c};
-    program_.buffers.push_back({.size_bytes = 4 * size.elements(),
-                                .data = data,
-                                .tensor = program_.buffers[p.ofm.buffer].tensor});
-    return view{program_.buffers.count() - 1, element_type::int32}.reshaped(size);
-  }
-
-  constexpr primitive& add(const primitive& like, operation op, view ifm, view ifm2, view ofm) {
-    return rewritten_.push_back({.operation = op,
-                                 .ifm = ifm,
-                                 .ifm2 = ifm2,
-                                 .ofm = ofm,
-                                 .node = like.node,
-                                 .phase = like.phase});
-  }
-
-  constexpr void split(const primitive& p, int rows) {
-    const view total = int32_map(p, 1);
-    start_from_bias(p, total);
-    const view partial = int32_map(p, rows);
-    primitive& row_sums = add(p, p.operation, p.ifm, {}, partial);
-    if (p.filter == none) {
-      row_sums.window.size = {1, p.ifm.shape.w};
-    } else {
-      row_sums.ifm = p.ifm.reshaped({rows, 1, p.ifm.shape.c / rows});
-      row_sums.filter = add_row_filters(p.filter, rows);
-      row_sums.row_by_row = true;
-    }
-    view same_total = total;
-    same_total.shape.h = rows;
-    same_total.stride_y = 0;
-    add(p, operation::add, partial, total, same_total).row_by_row = true;
-    scale(p, total);
-  }
-
-  constexpr void start_from_bias(const primitive& p, const view& total) {
-    byte_vector biases;
-    for (int c = 0; c < p.ofm.shape.c; ++c) {
-      append_integer(biases,
-                     static_cast<std::int32_t>(
-                         p.filter == none ? 0 : program_.filters[p.filter].channels[c].bias));
-    }
-    // There is no copy of int32 values, but their halves can be copied.
-    const auto halves = [](view v) {
-      v.type = element_type::int16;
-      return v.reshaped({1, 2, v.shape.c});
-    };
-    const view source = int32_map(p, 1, program_.pool.keep(std::move(biases)));
-    add(p, operation::max_pool, halves(source), {}, halves(total));
-  }
-
-  constexpr int add_row_filters(int whole, int rows) {
-    filter part = program_.filters[whole];
-    part.inputs /= rows;
-    std::fill(part.channels.begin(), part.channels.end(), channel_scale{});
-    for (int row = 0; row < rows; ++row, part.first += part.inputs * part.step.input) {
-      program_.filters.push_back(part);
-    }
-    return program_.filters.count() - rows;
-  }
-
-  /// REDUCE_SUM, here over one channel, is the only operation that scales an int32 input.
-  constexpr void scale(const primitive& p, const view& total) {
-    const int width = has_one_scale(p) ? p.ofm.shape.c : 1;
-    const auto as_pixels = [width](const view& v, int first) {
-      return v.part({0, 0, first}, {1, 1, width}).reshaped({1, width, 1});
-    };
-    for (int first = 0; first < p.ofm.shape.c; first += width) {
-      primitive& last =
-          add(p, operation::reduce_sum, as_pixels(total, first), {}, as_pixels(p.ofm, first));
-      last.output_scale =
-          p.filter == none ? p.output_scale : program_.filters[p.filter].channels[first].scaling;
-      last.rounding = p.rounding;
-      last.clamp = p.clamp;
-    }
-  }
-
-  program& program_;
-  vector<buffer_uses> uses_;
-  std::int64_t least_bytes_;
-  vector<primitive> rewritten_;
-};
-
-}  // namespace detail
-
-/// Touches only inputs that are large beside the tensors that must be whole in any case.
-constexpr void accumulate_rows(program& p) {
-  std::int64_t largest_visible = 0;
-  for (const buffer& b : p.buffers) {
-    if (b.visible_as != none && !b.constant())
-      largest_visible = std::max(largest_visible, b.size_bytes);
-  }
-  detail::row_accumulator{p, std::max<std::int64_t>(largest_visible, 2048)}.run();
-}
-
-}  // namespace carina::npu
-
-// carina/npu/optimise/elide_copies.hpp
-
-// Replaces copies by views: a producer writes straight into its part of a concatenation, and a
-// consumer reads its slice from where it already is.
-namespace carina::npu {
-
-namespace detail {
-
-/// Maps a buffer, which the view `whole` covers, onto the view `home` of the same shape.
-class relocation {
- public:
-  constexpr relocation(const view& whole, const view& home)
-      : home_{home},
-        run_bytes_{home.dense() ? whole.size_bytes()
-                                : whole.pixel_bytes() * (home.dense_pixels() ? whole.shape.w : 1)},
-        row_bytes_{std::max(run_bytes_, whole.pixel_bytes() * whole.shape.w)} {}
-
-  /// Where the bytes of `v` are in their new home, if one view can still reach them.
-  constexpr std::optional<view> operator()(view v) const {
-    if (v.shape.h == 1) v.stride_y = 0;
-    if (v.shape.w == 1) v.stride_x = 0;
-    if (!home_.dense() && !keeps_strides(v)) return {};
-    v.buffer = home_.buffer;
-    v.offset = home_.offset + moved(v.offset);
-    v.stride_x = v.shape.w == 1 ? v.pixel_bytes() : moved(v.stride_x);
-    v.stride_y = v.shape.h == 1 ? v.shape.w * v.stride_x : moved(v.stride_y);
-    const int size = v.element_bytes();
-    if (v.offset % size != 0 || v.stride_y % size != 0 || v.stride_x % size != 0) return {};
-    return v;
-  }
-
- private:
-  /// A view stays strided if stepping through it never carries from a run of adjacent bytes into
-  /// the next, nor from a row into the next.
-  constexpr bool keeps_strides(const view& v) const {
-    if (std::min({v.stride_y, v.stride_x, home_.stride_y, home_.stride_x}) < 0) return false;
-    const auto last_within = [&v](std::int64_t period) {
-      return v.offset % period + (v.shape.h - 1) * (v.stride_y % period) +
-                 (v.shape.w - 1) * (v.stride_x % period) + v.pixel_bytes() <=
-             period;
-    };
-    return last_within(run_bytes_) && last_within(row_bytes_);
-  }
-
-  constexpr std::int64_t moved(std::int64_t distance) const {
-    if (home_.dense()) return distance;
-    return distance / row_bytes_ * home_.stride_y +
-           distance % row_bytes_ / run_bytes_ * home_.stride_x + distance % run_bytes_;
-  }
-
-  view home_;
-  std::int64_t run_bytes_;
-  std::int64_t row_bytes_;
-};
-
-class copy_elider {
- public:
-  constexpr explicit copy_elider(program& p) : program_{p}, uses_{find_uses(p)}, work_before_{0} {
-    for (const primitive& each : p.primitives) {
-      work_before_.push_back(work_before_.back() + (each.is_copy() ? 0 : 1));
-    }
-  }
-
-  constexpr void run() {
-    for (int index = 0; index < program_.primitives.count(); ++index) {
-      const primitive& copy = program_.primitives[index];
-      if (!copy.is_copy() || copy.ifm.buffer == copy.ofm.buffer) continue;
-      if (buffer_of(copy.ifm).variable || buffer_of(copy.ofm).variable) continue;
-      if (!read_from_source(index)) write_to_destination(index);
-    }
-    program_.primitives.erase_if([](const primitive& each) { return !each.ofm.present(); });
-  }
-
- private:
-  constexpr const buffer& buffer_of(const view& v) const { return program_.buffers[v.buffer]; }
-  constexpr bool removed(use u) const { return !program_.primitives[u.primitive].ofm.present(); }
-  constexpr bool replaceable(const view& v) const {
-    return buffer_of(v).internal() && covers_buffer(v, program_);
-  }
-
-  /// The first and the last primitive of those that remain.
-  constexpr interval span_of(const vector<use>& uses) const {
-    interval span{program_.primitives.count(), 0};
-    for (const use u : uses) {
-      if (!removed(u)) span = {std::min(span.begin, u.primitive), std::max(span.end, u.primitive)};
-    }
-    return span;
-  }
-
-  /// Whether it is worth holding all of `home`'s buffer, not just `home`, while the primitives
-  /// strictly between `from` and `to` run. Adjacent rows can be held alone.
-  constexpr bool worth_holding(const view& home, int from, int to) const {
-    if (home.dense() || to <= from + 1 || work_before_[to] == work_before_[from + 1]) return true;
-    const std::int64_t size = buffer_of(home).size_bytes;
-    return program_.frugal ? 4 * home.size_bytes() >= 3 * size : 8 * home.size_bytes() >= size;
-  }
-
-  constexpr bool read_from_source(int index) {
-    const primitive& copy = program_.primitives[index];
-    // Constants are slower to read again than a copy of them.
-    if (!replaceable(copy.ofm) || buffer_of(copy.ifm).constant()) return false;
-    const int source_dies = span_of(uses_[copy.ifm.buffer].reads).end;
-    return worth_holding(copy.ifm, source_dies, span_of(uses_[copy.ofm.buffer].reads).end) &&
-           replace(index, copy.ofm, copy.ifm);
-  }
-
-  constexpr bool write_to_destination(int index) {
-    const primitive& copy = program_.primitives[index];
-    if (!replaceable(copy.ifm)) return false;
-    const int source_born = span_of(uses_[copy.ifm.buffer].writes).begin;
-    if (program_.primitives[source_born].phase != copy.phase) return false;
-    return worth_holding(copy.ofm, source_born, span_of(uses_[copy.ofm.buffer].writes).begin) &&
-           replace(index, copy.ifm, copy.ofm);
-  }
-
-  /// Moves every use of `whole`'s buffer to `home` and drops the copy, or changes nothing.
-  constexpr bool replace(int copy, view whole, view home) {
-    const relocation relocate{whole, home};
-    vector<use> moving = uses_[whole.buffer].writes;
-    moving.append(uses_[whole.buffer].reads);
-    moving.erase_if([&](use u) { return u.primitive == copy || removed(u); });
-    for (const use u : moving) {
-      if (!relocate(u.in(program_))) return false;
-    }
-    for (const use u : moving) {
-      u.in(program_) = relocate(u.in(program_)).value_or(view{});
-      (u.writes() ? uses_[home.buffer].writes : uses_[home.buffer].reads).push_back(u);
-    }
-    program_.primitives[copy].ofm.buffer = none;
-    return true;
-  }
-
-  program& program_;
-  vector<buffer_uses> uses_;
-  vector<int> work_before_;  ///< For each primitive, how many earlier ones are not copies.
-};
-
-}  // namespace detail
-
-/// A view keeps the whole of its buffer alive. In a frugal program, a copy stays wherever that
-/// would hold much more memory across other work.
-constexpr void elide_copies(program& p) { detail::copy_elider{p}.run(); }
-
-}  // namespace carina::npu
-
-// carina/npu/isa/registers.hpp
-
-// The command set of the Ethos-U55, U65 and U85: all that the emitter and the simulator share.
-namespace carina::npu::isa {
-
-/// The low half of a command's first word. The high half is its parameter.
-///
-/// Codes with `payload_flag` are followed by a 32-bit payload. Codes from 0x100 up set the register
-/// of that name, which keeps its value until it is set again. A few codes mean something else on a
-/// U85, and so have two names.
-enum class opcode : std::uint16_t {
-  stop = 0x000,
-  irq = 0x001,
-  conv = 0x002,
-  depthwise = 0x003,
-  pool = 0x005,
-  elementwise = 0x006,
-  resize = 0x007,
-  dma_start = 0x010,
-  dma_wait = 0x011,
-  kernel_wait = 0x012,
-  pmu_mask = 0x013,
-
-  ifm_pad_top = 0x100,
-  ifm_pad_left = 0x101,
-  ifm_pad_right = 0x102,
-  ifm_pad_bottom = 0x103,
-  ifm_depth_m1 = 0x104,
-  ifm_precision = 0x105,
-  ifm_upscale = 0x107,
-  ifm_broadcast = 0x108,
-  ifm_zero_point = 0x109,
-  ifm_width0_m1 = 0x10A,
-  ifm_height0_m1 = 0x10B,
-  ifm_height1_m1 = 0x10C,
-  ifm_ib_end = 0x10D,
-  ifm_region = 0x10F,
-  ofm_width_m1 = 0x111,
-  ofm_height_m1 = 0x112,
-  ofm_depth_m1 = 0x113,
-  ofm_precision = 0x114,
-  ofm_blk_width_m1 = 0x115,
-  ofm_blk_height_m1 = 0x116,
-  ofm_blk_depth_m1 = 0x117,
-  ofm_zero_point = 0x118,
-  ofm_width0_m1 = 0x11A,
-  ofm_height0_m1 = 0x11B,
-  ofm_height1_m1 = 0x11C,
-  ofm_region = 0x11F,
-  kernel_width_m1 = 0x120,   ///< Dilated.
-  kernel_height_m1 = 0x121,  ///< Dilated.
-  kernel_stride = 0x122,
-  parallel_mode = 0x123,  ///< U65 only: cores - 1.
-  acc_format = 0x124,     ///< 0 for 32 bits, 1 for 40.
-  activation = 0x125,
-  activation_min = 0x126,
-  activation_max = 0x127,
-  weight_region = 0x128,
-  scale_region = 0x129,
-  resize_x_scale_n_m1 = 0x12A,
-  resize_y_scale_n_m1 = 0x12B,
-  resize_x_offset = 0x12C,
-  resize_y_offset = 0x12D,
-  ab_start = 0x12D,
-  weight_format = 0x12E,
-  blockdep = 0x12F,
-  dma0_src_region = 0x130,
-  dma0_dst_region = 0x131,
-  dma0_size0 = 0x132,
-  dma0_size1 = 0x133,
-  dma0_idx_region = 0x134,
-  ifm2_broadcast = 0x180,
-  ifm2_scalar = 0x181,
-  ifm2_precision = 0x185,
-  ifm2_zero_point = 0x189,
-  ifm2_width0_m1 = 0x18A,
-  ifm2_height0_m1 = 0x18B,
-  ifm2_height1_m1 = 0x18C,
-  ifm2_ib_start = 0x18D,
-  ifm2_region = 0x18F,
-
-  ifm_base0 = 0x4000,
-  ifm_base1 = 0x4001,
-  ifm_base2 = 0x4002,
-  ifm_base3 = 0x4003,
-  ifm_stride_x = 0x4004,
-  ifm_stride_y = 0x4005,
-  ifm_stride_c = 0x4006,
-  ofm_base0 = 0x4010,
-  ofm_base1 = 0x4011,
-  ofm_base2 = 0x4012,
-  ofm_base3 = 0x4013,
-  ofm_stride_x = 0x4014,
-  ofm_stride_y = 0x4015,
-  ofm_stride_c = 0x4016,
-  weight_base = 0x4020,
-  weight_length = 0x4021,
-  scale_base = 0x4022,
-  scale_length = 0x4023,
-  ofm_scale = 0x4024,  ///< The payload is the multiplier and the parameter the shift.
-  opa_scale = 0x4025,
-  opb_scale = 0x4026,
-  ifm_scale = 0x4025,
-  ifm2_scale = 0x4026,
-  op_scalar = 0x4027,
-  dma0_src = 0x4030,
-  dma0_dst = 0x4031,
-  dma0_len = 0x4032,
-  dma0_skip0 = 0x4033,
-  dma0_skip1 = 0x4034,
-  dma0_src_stride0 = 0x4033,
-  dma0_src_stride1 = 0x4034,
-  dma0_dst_stride0 = 0x4035,
-  dma0_dst_stride1 = 0x4036,
-  dma0_idx = 0x4037,
-  dma0_idx_max = 0x4038,
-  dma0_idx_skip1 = 0x4039,
-  ifm2_base0 = 0x4080,
-  ifm2_base1 = 0x4081,
-  ifm2_base2 = 0x4082,
-  ifm2_base3 = 0x4083,
-  ifm2_stride_x = 0x4084,
-  ifm2_stride_y = 0x4085,
-  ifm2_stride_c = 0x4086,
-  weight1_base = 0x4090,
-  weight1_length = 0x4091,
-  scale1_base = 0x4092,
-  scale1_length = 0x4093,
-  weight2_base = 0x4092,
-  weight2_length = 0x4093,
-  weight3_base = 0x4094,
-  weight3_length = 0x4095,
-  resize_x_step = 0x4096,
-  resize_y_step = 0x4097,
-};
-
-inline constexpr unsigned payload_flag = 0x4000;
-
-constexpr bool has_payload(opcode code) {
-  return (static_cast<unsigned>(code) & payload_flag) != 0;
-}
-constexpr bool sets_register(opcode code) { return code >= opcode::ifm_pad_top; }
-
-/// Enough places for `slot_of` every register.
-inline constexpr int register_slots = 0x200;
-
-/// A register's place in a dense array.
-constexpr int slot_of(opcode code) { return static_cast<int>(code) & (register_slots - 1); }
-
-struct command {
-  opcode code = opcode::stop;
-  std::uint16_t parameter = 0;
-  std::uint32_t payload = 0;
-
-  /// Sets a 16-bit register, signed or not, or starts an operation.
-  static constexpr command with_value(opcode code, std::int64_t value) {
-    return {code, static_cast<std::uint16_t>(value), 0};
-  }
-  /// Sets an address, length or stride. These have 40 bits; the top eight go in the parameter.
-  static constexpr command with_address(opcode code, std::int64_t value) {
-    return {code, static_cast<std::uint8_t>(value >> 32), static_cast<std::uint32_t>(value)};
-  }
-  static constexpr command with_scaling(opcode code, scaling value) {
-    return {code, static_cast<std::uint16_t>(value.shift), value.multiplier};
-  }
-
-  constexpr int size_bytes() const { return has_payload(code) ? 8 : 4; }
-  constexpr void append_to(byte_vector& stream) const {
-    append_integer(stream, static_cast<std::uint16_t>(code));
-    append_integer(stream, parameter);
-    if (has_payload(code)) append_integer(stream, payload);
-  }
-  friend constexpr bool operator==(const command&, const command&) = default;
-};
-
-inline constexpr command stop_command{opcode::stop, 0xFFFF, 0};
-
-/// The command that starts `op`.
-constexpr command start_command(operation op) {
-  const auto with_mode = [op](opcode code, operation first, int first_mode) {
-    return command::with_value(code, first_mode + static_cast<int>(op) - static_cast<int>(first));
-  };
-  if (op == operation::bit_and_not) return with_mode(opcode::elementwise, op, 42);
-  if (op >= operation::bit_and) return with_mode(opcode::elementwise, operation::bit_and, 33);
-  if (op >= operation::equal) return with_mode(opcode::elementwise, operation::equal, 16);
-  if (is_elementwise(op)) return with_mode(opcode::elementwise, operation::mul, 0);
-  if (is_resize(op)) return with_mode(opcode::resize, operation::resize_bilinear, 0);
-  if (is_pooling(op)) return with_mode(opcode::pool, operation::max_pool, 0);
-  if (op == operation::matrix_product) return with_mode(opcode::conv, op, 1);
-  return {op == operation::convolution ? opcode::conv : opcode::depthwise, 0, 0};
-}
-
-/// Some adjacent bits of a parameter.
-struct bit_field {
-  int low;
-  int width = 1;
-
-  constexpr int mask() const { return ((1 << width) - 1) << low; }
-  /// `value`, a number or an enumerator, moved into place.
-  constexpr int operator()(auto value) const { return (static_cast<int>(value) << low) & mask(); }
-  constexpr int in(int parameter) const { return (parameter & mask()) >> low; }
-};
-
-/// IFM_PRECISION; IFM2_PRECISION has the first three.
-namespace input_precision {
-inline constexpr bit_field is_signed{0};
-inline constexpr bit_field size{2, 2};  ///< log2 of the element's bytes.
-inline constexpr bit_field layout{6, 2};
-inline constexpr bit_field operand_scaling{8, 2};
-inline constexpr bit_field rounding{14, 2};
-}  // namespace input_precision
-
-namespace output_precision {
-inline constexpr bit_field is_signed{0};
-inline constexpr bit_field size{1, 2};
-inline constexpr bit_field layout{6, 2};
-inline constexpr bit_field global_scale{8};  ///< OFM_SCALE applies, not the scale stream.
-inline constexpr bit_field rounding{14, 2};
-}  // namespace output_precision
-
-/// KERNEL_STRIDE. Each stride, less one, is split into a low and a high bit.
-namespace kernel_stride {
-inline constexpr bit_field x_low{0};
-inline constexpr bit_field y_low{1};
-inline constexpr bit_field part_kernel{2};
-inline constexpr bit_field dilate_x{3};
-inline constexpr bit_field dilate_y{4};
-inline constexpr bit_field x_high{6};
-inline constexpr bit_field y_high{9};
-
-constexpr int of(const window& w, weight_order order) {
-  return x_low(w.stride.w - 1) | x_high((w.stride.w - 1) >> 1) | y_low(w.stride.h - 1) |
-         y_high((w.stride.h - 1) >> 1) | dilate_x(w.dilation.w - 1) | dilate_y(w.dilation.h - 1) |
-         part_kernel(order == weight_order::part_kernel);
-}
-}  // namespace kernel_stride
-
-namespace activation {
-inline constexpr bit_field function{0, 5};
-inline constexpr int linear = 0;
-inline constexpr int tanh = 3;
-inline constexpr int sigmoid = 4;
-inline constexpr int first_table = 16;  ///< Plus the slot.
-
-inline constexpr bit_field clip_range{12, 3};
-inline constexpr int clip_to_output = 0;
-inline constexpr int clip_to_uint8 = 2;
-inline constexpr int clip_to_int8 = 3;
-inline constexpr int clip_to_int16 = 5;
-}  // namespace activation
-
-/// IFM2_BROADCAST.
-namespace broadcast {
-inline constexpr bit_field height{0};
-inline constexpr bit_field width{1};
-inline constexpr bit_field depth{2};
-inline constexpr bit_field swap_operands{6};
-inline constexpr bit_field scalar{7};
-}  // namespace broadcast
-
-/// DMA0_SRC_REGION and DMA0_DST_REGION.
-namespace dma_region {
-inline constexpr bit_field index{0, 3};
-inline constexpr bit_field internal{8};
-inline constexpr bit_field dimensions_m1{9, 2};
-inline constexpr int shram = 0x103;
-}  // namespace dma_region
-
-inline constexpr int region_count = 8;
-inline constexpr int max_blockdep = 3;
-/// A scale stream gives each channel a 5-byte bias, a 4-byte multiplier and a shift.
-inline constexpr int scale_record_bytes = 10;
-
-/// The registers that describe one feature map.
-struct map_registers {
-  opcode region;
-  opcode precision;
-  opcode zero_point;
-  opcode width0_m1;
-  opcode height0_m1;
-  opcode height1_m1;
-  opcode base[4];
-  opcode stride_x;
-  opcode stride_y;
-  opcode stride_c;
-};
-
-// clang-format off
-inline constexpr map_registers ifm_registers{
-    opcode::ifm_region, opcode::ifm_precision, opcode::ifm_zero_point,
-    opcode::ifm_width0_m1, opcode::ifm_height0_m1, opcode::ifm_height1_m1,
-    {opcode::ifm_base0, opcode::ifm_base1, opcode::ifm_base2, opcode::ifm_base3},
-    opcode::ifm_stride_x, opcode::ifm_stride_y, opcode::ifm_stride_c};
-inline constexpr map_registers ifm2_registers{
-    opcode::ifm2_region, opcode::ifm2_precision, opcode::ifm2_zero_point,
-    opcode::ifm2_width0_m1, opcode::ifm2_height0_m1, opcode::ifm2_height1_m1,
-    {opcode::ifm2_base0, opcode::ifm2_base1, opcode::ifm2_base2, opcode::ifm2_base3},
-    opcode::ifm2_stride_x, opcode::ifm2_stride_y, opcode::ifm2_stride_c};
-inline constexpr map_registers ofm_registers{
-    opcode::ofm_region, opcode::ofm_precision, opcode::ofm_zero_point,
-    opcode::ofm_width0_m1, opcode::ofm_height0_m1, opcode::ofm_height1_m1,
-    {opcode::ofm_base0, opcode::ofm_base1, opcode::ofm_base2, opcode::ofm_base3},
-    opcode::ofm_stride_x, opcode::ofm_stride_y, opcode::ofm_stride_c};
-// clang-format on
-
-/// The registers that locate one core's weights and scales.
-struct core_registers {
-  opcode weight_base;
-  opcode weight_length;
-  opcode scale_base;
-  opcode scale_length;
-};
-
-inline constexpr core_registers registers_of_core[2] = {
-    {opcode::weight_base, opcode::weight_length, opcode::scale_base, opcode::scale_length},
-    {opcode::weight1_base, opcode::weight1_length, opcode::scale1_base, opcode::scale1_length}};
-
-}  // namespace carina::npu::isa
-
-// carina/npu/isa/u85_registers.hpp
-
-// The fields that the U85 adds or moves. It keeps those of KERNEL_STRIDE, and the sign, size,
-// layout and global scale bits of the precision registers.
-namespace carina::npu::isa::u85 {
-
-inline constexpr int max_blockdep = 7;
-inline constexpr int chaining_buffers = 3;
-inline constexpr int max_chain_length = 4;
-/// The feature maps that one chain may read from memory.
-inline constexpr int max_chain_inputs = 3;
-
-enum class storage : std::uint8_t { four_tiles, three_tiles, chained, absent };
-
-/// All three precision registers have `storage`; only OFM_PRECISION has the others.
-namespace precision {
-inline constexpr bit_field reversal{9, 2};
-inline constexpr bit_field transposition{11, 3};
-inline constexpr bit_field storage{14, 2};
-}  // namespace precision
-
-/// IFM_BROADCAST and IFM2_BROADCAST take the three axes of `isa::broadcast`, or else this.
-inline constexpr int broadcast_scalar = 8;
-
-namespace acc_format {
-inline constexpr bit_field wide{0, 2};
-inline constexpr bit_field start{4, 2};  ///< An `accumulator_start`.
-inline constexpr bit_field no_output{6};
-inline constexpr bit_field micro_block{8, 3};
-
-inline constexpr size_2d micro_blocks[] = {{1, 1}, {1, 2}, {1, 4}, {2, 2}, {2, 4}, {4, 4}};
-
-constexpr int of(extent micro, bool is_wide, accumulator_start from = accumulator_start::reset,
-                 bool has_output = true) {
-  const size_2d* const shape = std::ranges::find(micro_blocks, size_2d{micro.h, micro.w});
-  return wide(is_wide) | start(from) | no_output(!has_output) |
-         micro_block(shape - std::begin(micro_blocks));
-}
-}  // namespace acc_format
-
-/// The functions of ACTIVATION.
-enum class table_kind : std::uint8_t {
-  off = 0,
-  uint8_to_uint8 = 1,
-  int8_to_int8 = 4,
-  int8_to_int16 = 5,
-  int8_to_int32 = 7,
-  int16_to_int16 = 8,
-  int16_to_int32 = 9,
-  tanh = 10,
-  sigmoid = 11,
-};
-
-namespace activation {
-inline constexpr bit_field function{0, 5};
-inline constexpr bit_field table{5, 3};  ///< Counts in units of the table's own size.
-inline constexpr bit_field no_clip{12};
-}  // namespace activation
-
-namespace weight_format {
-inline constexpr bit_field fast{0};
-inline constexpr bit_field sparse{4};
-
-constexpr int of(weight_coding coding) { return fast(coding.fast) | sparse(coding.sparse); }
-}  // namespace weight_format
-
-/// The parameter of IFM_SCALE, IFM2_SCALE and OFM_SCALE.
-namespace scale {
-inline constexpr bit_field shift{0, 6};
-/// A left shift of the operand that has been folded into `shift`. It moves the first of two
-/// roundings.
-inline constexpr bit_field headroom{6, 5};
-inline constexpr bit_field mode{13, 3};
-
-/// By `mode`. The inputs have only the first two.
-inline constexpr rounding roundings[] = {rounding::double_round,      rounding::natural,
-                                         rounding::double_asymmetric, rounding::symmetric,
-                                         rounding::towards_zero,      rounding::floor};
-
-constexpr command of(opcode code, scaling by, rounding how, int headroom_bits = 0) {
-  if (how == rounding::truncate) how = rounding::floor;
-  const int parameter = shift(by.shift) | headroom(headroom_bits) |
-                        mode(std::ranges::find(roundings, how) - std::begin(roundings));
-  return {code, static_cast<std::uint16_t>(parameter), by.multiplier};
-}
-}  // namespace scale
-
-/// In DMA0_SRC_REGION or DMA0_DST_REGION, but not both. Only the former gives the dimensions.
-inline constexpr bit_field dma_indexed{11};
-
-/// The registers that locate the stream of one weight decoder.
-struct decoder_registers {
-  opcode base;
-  opcode length;
-};
-
-inline constexpr decoder_registers registers_of_decoder[] = {
-    {opcode::weight_base, opcode::weight_length},
-    {opcode::weight1_base, opcode::weight1_length},
-    {opcode::weight2_base, opcode::weight2_length},
-    {opcode::weight3_base, opcode::weight3_length}};
-
-/// The registers that describe one axis of a resize.
-struct resize_registers {
-  opcode input_size_m1;
-  opcode scale_n_m1;
-  opcode offset;  ///< 12 bits, signed.
-  opcode step;
-};
-
-inline constexpr resize_registers resize_rows{opcode::kernel_height_m1, opcode::resize_y_scale_n_m1,
-                                              opcode::resize_y_offset, opcode::resize_y_step};
-inline constexpr resize_registers resize_columns{opcode::kernel_width_m1,
-                                                 opcode::resize_x_scale_n_m1,
-                                                 opcode::resize_x_offset, opcode::resize_x_step};
-
-/// Each output moves `step / scale_n` inputs on, and a block has `block` outputs along the axis.
-constexpr command resize_step(opcode code, int step, int scale_n, int block) {
-  const int block_step = (block - 1) * step;
-  return {code, static_cast<std::uint16_t>(step / scale_n | block_step / scale_n << 4),
-          static_cast<std::uint32_t>(step % scale_n | block_step % scale_n << 16)};
-}
-
-}  // namespace carina::npu::isa::u85
-
-// carina/npu/optimise/form_chains.hpp
-
-// Joins an elementwise primitive to the one before, when only it reads that one's output. The
-// values between them then take no memory, and the second works while the MAC array does.
-namespace carina::npu {
-
-namespace detail {
-
-class chain_former {
- public:
-  constexpr explicit chain_former(program& p) : program_{p}, uses_{find_uses(p)} {}
-
-  constexpr void run() {
-    vector<primitive> joined;
-    for (const primitive& p : program_.primitives) {
-      if (joined.empty() || !try_appending(joined.back(), p)) joined.push_back(p);
-    }
-    program_.primitives = std::move(joined);
-  }
-
- private:
-  static constexpr bool same_elements(const view& a, const view& b) {
-    return a.present() && a.buffer == b.buffer && a.offset == b.offset && a.shape == b.shape &&
-           a.element_bytes() == b.element_bytes() && (a.shape.h == 1 || a.stride_y == b.stride_y) &&
-           (a.shape.w == 1 || a.stride_x == b.stride_x);
-  }
-
-  constexpr int length_of(const primitive& whole) const {
-    return whole.chain == none ? 1 : program_.chains[whole.chain].count();
-  }
-
-  constexpr int inputs_of(const primitive& whole) const {
-    if (whole.chain == none) return whole.ifm2.present() ? 2 : 1;
-    int count = 0;
-    for (const chain_member& member : program_.chains[whole.chain]) {
-      for (const feed from : member.inputs) count += from <= feed::whole_ifm2 ? 1 : 0;
-    }
-    return count;
-  }
-
-  constexpr bool can_lead(const primitive& whole, const primitive& next) const {
-    const buffer_uses& between = uses_[whole.ofm.buffer];
-    return is_elementwise(next.operation) && next.phase == whole.phase &&
-           next.ofm.shape == whole.ofm.shape && program_.buffers[whole.ofm.buffer].internal() &&
-           between.reads.size() == 1 && between.writes.size() == 1 &&
-           length_of(whole) < isa::u85::max_chain_length && !is_resize(whole.operation) &&
-           !whole.transposes && whole.ofm.stride_y >= 0 && whole.ofm.stride_x >= 0 &&
-           !whole.row_by_row && !next.row_by_row && !(whole.has_table() && next.has_table()) &&
-           next.ofm.buffer != whole.ifm.buffer && next.ofm.buffer != whole.ifm2.buffer;
-  }
-
-  constexpr bool try_appending(primitive& whole, const primitive& next) {
-    if (!can_lead(whole, next)) return false;
-    const int chained = next.ifm.buffer == whole.ofm.buffer ? 0 : 1;
-    const view& passed = chained == 0 ? next.ifm : next.ifm2;
-    const view& other = chained == 0 ? next.ifm2 : next.ifm;
-    if (!same_elements(passed, whole.ofm) || passed.type != whole.ofm.type) return false;
-
-    chain_member added{next, {feed::scalar, feed::scalar}};
-    added.inputs[chained] = feed::previous_member;
-    const chain_member first = as_member(whole);
-    if (other.present() && !try_reading(whole, other, added.inputs[1 - chained])) return false;
-    if (whole.chain == none) {
-      program_.chains.push_back({first});
-      whole.chain = program_.chains.count() - 1;
-    }
-    program_.chains[whole.chain].push_back(added);
-    whole.ofm = next.ofm;
-    if (next.has_table()) {
-      whole.curve = next.curve;
-      whole.table = next.table;
-    }
-    return true;
-  }
-
-  /// Succeeds if the operand is one of the chain's two inputs, or can become the second.
-  constexpr bool try_reading(primitive& whole, const view& operand, feed& from) const {
-    if (inputs_of(whole) == isa::u85::max_chain_inputs) return false;
-    const bool shares_first = is_elementwise(whole.operation) && same_elements(operand, whole.ifm);
-    from = shares_first ? feed::whole_ifm : feed::whole_ifm2;
-    if (shares_first) return true;
-    if (whole.operation == operation::matrix_product) return false;
-    if (!whole.ifm2.present()) whole.ifm2 = operand;
-    return same_elements(operand, whole.ifm2);
-  }
-
-  program& program_;
-  vector<buffer_uses> uses_;
-};
-
-}  // namespace detail
-
-constexpr void form_chains(program& p) { detail::chain_former{p}.run(); }
-
-}  // namespace carina::npu
-
-// carina/npu/optimise/fuse_output_stages.hpp
-
-// Moves a table or a clamp that runs as a pass of its own onto the primitives that make its input.
-namespace carina::npu {
-
-namespace detail {
-
-/// What the clamp and the table of an 8-bit output stage make of a value, as a stored byte.
-constexpr char output_stage(const primitive& p, const program& whole, std::int64_t value) {
-  const std::int64_t clamped = p.clamp.clamp(value);
-  if (p.curve == curve::identity) return static_cast<char>(clamped);
-  return whole.tables[p.table][static_cast<std::size_t>(clamped - range_of(p.ofm.type).min)];
-}
-
-constexpr bool can_absorb(const primitive& producer, const primitive& stage) {
-  const int size = stage.ofm.element_bytes();
-  if (producer.phase != stage.phase || producer.ofm.element_bytes() != size) return false;
-  if (is_resize(producer.operation)) return false;
-  const bool same_type = producer.ofm.type == stage.ifm.type;
-  if (stage.curve == curve::identity && producer.curve == curve::identity) return same_type;
-  // Tables are known to work only between feature maps of one width.
-  if (producer.ifm.element_bytes() != size) return false;
-  if (size == 1) return producer.curve == curve::identity || producer.curve == curve::table;
-  return producer.curve == curve::identity && !producer.clamps() && !stage.clamps();
-}
-
-/// True when every reader does what `stage` does, as the parts of one rearrangement would.
-constexpr bool all_apply(const primitive& stage, const vector<use>& reads, const program& whole) {
-  return std::all_of(reads.begin(), reads.end(), [&](use read) {
-    const primitive& other = whole.primitives[read.primitive];
-    return other.only_maps_values() && other.ifm.type == stage.ifm.type &&
-           other.clamp == stage.clamp && other.curve == stage.curve &&
-           (other.table == stage.table ||
-            std::ranges::equal(whole.tables[other.table], whole.tables[stage.table]));
-  });
-}
-
-constexpr void absorb(primitive& producer, const primitive& stage, program& whole) {
-  if (stage.curve == curve::identity && producer.curve == curve::identity) {
-    producer.clamp = {stage.clamp.clamp(producer.clamp.min), stage.clamp.clamp(producer.clamp.max)};
-    return;
-  }
-  int table = stage.table;
-  if (stage.ofm.element_bytes() == 1) {
-    byte_vector entries(table_slot_bytes);
-    for (int i = 0; i < table_slot_bytes; ++i) {
-      const char between = output_stage(producer, whole, range_of(producer.ofm.type).min + i);
-      entries[i] = output_stage(stage, whole, load_element(&between, stage.ifm.type, 0));
-    }
-    table = whole.tables.count();
-    whole.tables.push_back(whole.pool.keep(std::move(entries)));
-  }
-  producer.curve = curve::table;
-  producer.table = table;
-  producer.clamp = primitive{}.clamp;
-}
-
-}  // namespace detail
-
-/// What was a table or a clamp becomes a plain copy, for `elide_copies` to remove.
-constexpr void fuse_output_stages(program& p) {
-  const vector<buffer_uses> uses = find_uses(p);
-  // Going backwards carries a stage up through a chain of copies.
-  for (int index = p.primitives.count() - 1; index >= 0; --index) {
-    primitive& stage = p.primitives[index];
-    if (!stage.only_maps_values() || stage.is_copy()) continue;
-    if (stage.curve != curve::identity && stage.curve != curve::table) continue;
-    const buffer_uses& input = uses[stage.ifm.buffer];
-    if (!p.buffers[stage.ifm.buffer].internal() || !detail::all_apply(stage, input.reads, p))
-      continue;
-    if (!std::all_of(input.writes.begin(), input.writes.end(), [&](use write) {
-          return detail::can_absorb(p.primitives[write.primitive], stage);
-        })) {
-      continue;
-    }
-    for (const use write : input.writes) detail::absorb(p.primitives[write.primitive], stage, p);
-    for (const use read : input.reads) {
-      primitive& reader = p.primitives[read.primitive];
-      reader.curve = curve::identity;
-      reader.table = none;
-      reader.clamp = primitive{}.clamp;
-    }
-  }
-}
-
-}  // namespace carina::npu
-
-// carina/core/sort.hpp
-
-// The standard library's stable sort is not available in constant evaluation.
-namespace carina {
-
-/// The numbers below `count` in order of `key`. Equals keep their order.
-constexpr vector<int> order_by(int count, auto key) {
-  vector<std::pair<decltype(key(0)), int>> keyed;
-  keyed.reserve(count);
-  for (int i = 0; i < count; ++i) keyed.push_back({key(i), i});
-  if (!std::is_sorted(keyed.begin(), keyed.end())) std::sort(keyed.begin(), keyed.end());
-  vector<int> order(count);
-  for (int i = 0; i < count; ++i) order[i] = keyed[i].second;
-  return order;
-}
-
-/// Rearranges `items` so that the one that was at `order[i]` is at `i`.
-template <class T>
-constexpr void permute(vector<T>& items, const vector<int>& order) {
-  vector<T> arranged(items.size());
-  for (int i = 0; i < order.count(); ++i) arranged[i] = std::move(items[order[i]]);
-  items = std::move(arranged);
-}
-
-/// Orders by `key`, keeping the order of equals.
-template <class T>
-constexpr void sort_stably(vector<T>& items, auto key) {
-  const vector<int> order = order_by(items.count(), [&](int i) { return key(items[i]); });
-  if (!std::is_sorted(order.begin(), order.end())) permute(items, order);
-}
-
-}  // namespace carina
-
 // carina/npu/optimise/partition.hpp
 
 // Splits a program between the CPU and the NPU, in as few command streams as its order allows.
@@ -18667,11 +21871,8 @@ namespace detail {
 
 /// Makes the producer of `alias` a CPU RESHAPE of `owner`, into a buffer of its own.
 constexpr void reshape_on_cpu(graph& g, program& p, int producer, int owner, int alias) {
-  byte_vector dimensions;
-  for (const int dimension : g.tensors[alias].shape) append_integer(dimensions, dimension);
-  const int new_shape = g.add({.type = element_type::int32,
-                               .shape = {g.tensors[alias].shape.rank()},
-                               .data = g.pool.keep(std::move(dimensions))});
+  const shape wanted = g.tensors[alias].shape;
+  const int new_shape = add_integers(g, {wanted.rank()}, wanted);
   p.buffer_of.push_back(none);
   g.nodes[producer] = {kind_of<op::reshape>, {owner}, {alias}};
   if (g.tensors[new_shape].constant()) g.nodes[producer].inputs.push_back(new_shape);
@@ -18746,10 +21947,6 @@ class phase_assigner {
     int npu = 0;
     int cpu = 0;
   };
-  struct resource {
-    const attributes* names = nullptr;
-    int phase = 0;
-  };
 
   constexpr void place(std::span<primitive> of_one_node) {
     int phase = 0;
@@ -18798,18 +21995,14 @@ class phase_assigner {
     if (!n.is<op::read_variable, op::assign_variable>()) return nullptr;
     const int handle = links_.producer[n.inputs[0]];
     if (handle == none || !graph_.nodes[handle].is<op::var_handle>()) return nullptr;
-    const attributes& names = graph_.nodes[handle].attributes;
-    for (resource& known : resources_) {
-      if (known.names->shared_name == names.shared_name) return &known.phase;
-    }
-    return &resources_.push_back({&names}).phase;
+    return &last_uses_[last_uses_.index_of(graph_.nodes[handle])];
   }
 
   const graph& graph_;
   connections links_;
   program& program_;
   vector<readiness> ready_;
-  vector<resource> resources_;
+  resource_table<int> last_uses_;  ///< Phases.
   int last_barrier_ = 0;
   int last_effect_ = 0;
 };
@@ -18839,399 +22032,6 @@ constexpr void partition(graph& g, program& p) {
   detail::phase_assigner{g, p}.run();
   sort_stably(p.cpu_nodes, [](const cpu_node& c) { return c.phase; });
   sort_stably(p.primitives, [](const primitive& each) { return each.phase; });
-}
-
-}  // namespace carina::npu
-
-// carina/npu/optimise/recompute.hpp
-
-// A skip connection holds a tensor across much of the network. If that tensor is a cheap expansion
-// of a smaller one, the smaller can be held instead and expanded again.
-namespace carina::npu {
-
-namespace detail {
-
-/// True when the primitive alone makes a buffer, pixel by pixel, from one at most half its size.
-constexpr bool is_cheap_expansion(const primitive& p, const program& whole) {
-  const buffer& input = whole.buffers[p.ifm.buffer];
-  return p.window.size == size_2d{} && !p.ifm2.present() && !input.variable && !p.row_by_row &&
-         whole.buffers[p.ofm.buffer].internal() && covers_buffer(p.ofm, whole) &&
-         2 * input.size_bytes <= p.ofm.size_bytes();
-}
-
-}  // namespace detail
-
-constexpr void recompute(program& whole) {
-  // Over fewer primitives, the tensor is likely to be a ring of a few rows anyway.
-  constexpr int least_distance = 24;
-  const vector<buffer_uses> uses = find_uses(whole);
-  vector<primitive> rewritten;
-  for (int index = 0; index < whole.primitives.count(); ++index) {
-    primitive reader = whole.primitives[index];
-    for (view* input : {&reader.ifm, &reader.ifm2}) {
-      if (!input->present()) continue;
-      const auto& [writes, reads] = uses[input->buffer];
-      if (writes.size() != 1 || reads.size() < 2 || reads.back().primitive != index) continue;
-      primitive again = whole.primitives[writes[0].primitive];
-      if (index - reads[reads.size() - 2].primitive < least_distance ||
-          again.phase != reader.phase || !detail::is_cheap_expansion(again, whole)) {
-        continue;
-      }
-      whole.buffers.push_back(whole.buffers[input->buffer]);
-      input->buffer = again.ofm.buffer = whole.buffers.count() - 1;
-      // With a filter of its own, each use can stage its weights as it sees fit.
-      if (again.filter != none) {
-        whole.filters.push_back(whole.filters[again.filter]);
-        again.filter = whole.filters.count() - 1;
-      }
-      rewritten.push_back(again);
-    }
-    rewritten.push_back(reader);
-  }
-  whole.primitives = std::move(rewritten);
-}
-
-}  // namespace carina::npu
-
-// carina/npu/optimise/regroup.hpp
-
-// The NPU works in whole micro-blocks, so a tensor of 3 channels, or 1 column, wastes most of each.
-// An operation that treats all elements alike may cut the same bytes into other pixels.
-namespace carina::npu {
-
-namespace detail {
-
-/// True when nothing about the primitive depends on where a pixel ends.
-constexpr bool ignores_pixels(const primitive& p) {
-  const bool pools = p.operation == operation::max_pool || p.operation == operation::average_pool;
-  const bool plain_pool = pools && p.window == window{} && p.pad == size_2d{0, 0};
-  if ((!plain_pool && !is_elementwise(p.operation)) || p.ifm.shape != p.ofm.shape) return false;
-  const bool second_is_whole = p.ifm2.shape == p.ofm.shape && p.ifm2.dense_pixels();
-  return p.ifm.dense_pixels() && p.ofm.dense_pixels() &&
-         (second_is_whole || p.ifm2.shape.elements() == 1);
-}
-
-constexpr std::int64_t padded_elements(extent size, extent micro_block) {
-  return extent{size.h, round_up(size.w, micro_block.w), round_up(size.c, micro_block.c)}
-      .elements();
-}
-
-/// The least wasteful shape for `rows` rows of `length` elements. Of equals, a depth of one brick
-/// is best, since it alone is written in long bursts.
-constexpr extent best_grouping(int rows, std::int64_t length, extent fallback, extent micro_block) {
-  extent best = fallback;
-  const auto consider = [&](std::int64_t depth) {
-    if (length % depth != 0 || depth > largest_dimension || length / depth > largest_dimension)
-      return;
-    const extent size{rows, static_cast<int>(length / depth), static_cast<int>(depth)};
-    if (padded_elements(size, micro_block) < padded_elements(best, micro_block)) best = size;
-  };
-  consider(brick_channels);
-  consider(micro_block.c);
-  if (length % 2 == 0) consider(length / 2);
-  for (int depth = 1;
-       depth <= largest_block.c && padded_elements(best, micro_block) > best.elements(); ++depth)
-    consider(depth);
-  consider(length);
-  return best;
-}
-
-constexpr void regroup(primitive& p, extent micro_block) {
-  const extent size = p.ofm.shape;
-  // Other pixels rule out bricks for the operands' neighbours too, so the gain must be clear.
-  const auto clearly_better = [&](extent a, extent b) {
-    return 10 * padded_elements(a, micro_block) <= 9 * padded_elements(b, micro_block);
-  };
-  if (padded_elements(size, micro_block) == size.elements() || !ignores_pixels(p)) return;
-  const std::int64_t length = std::int64_t{size.w} * size.c;
-  extent best = best_grouping(size.h, length, size, micro_block);
-  // Rows stay rows, so that they can stream, unless they are too short to fill anything.
-  const bool dense = p.ifm.dense() && p.ofm.dense() && p.ifm2.dense();
-  for (int joined = 2; dense && joined <= brick_channels; ++joined) {
-    if (size.h % joined != 0 || length >= brick_channels) continue;
-    const extent candidate = best_grouping(size.h / joined, length * joined, best, micro_block);
-    if (clearly_better(candidate, best)) best = candidate;
-  }
-  if (!clearly_better(best, size)) return;
-  for (view* v : p.views()) {
-    if (v->shape != size || !v->present()) continue;
-    v->shape = best;
-    v->stride_x = v->pixel_bytes();
-    v->stride_y *= size.h / best.h;
-  }
-}
-
-}  // namespace detail
-
-/// Runs after copies are fused and elided, since those passes match views by their shapes.
-constexpr void regroup(program& p, const accelerator& npu) {
-  for (primitive& each : p.primitives) detail::regroup(each, npu.micro_block);
-}
-
-}  // namespace carina::npu
-
-// carina/npu/optimise/reorder.hpp
-
-// Orders the primitives of each phase so that less memory is live at once.
-namespace carina::npu {
-
-namespace detail {
-
-class reorderer {
- public:
-  constexpr explicit reorderer(const program& p)
-      : program_{p},
-        uses_{find_uses(p)},
-        needs_(p.primitives.size()),
-        depth_(p.primitives.size()),
-        needed_(p.primitives.size()) {
-    vector<int> last_use_of_variable(p.buffers.size(), none);
-    for (int index = 0; index < p.primitives.count(); ++index) {
-      for (const role which : roles) {
-        const int b = p.primitives[index].view_of(which).buffer;
-        if (b == none) continue;
-        if (p.buffers[b].variable) {
-          depend(index, std::exchange(last_use_of_variable[b], index));
-        } else if (which != role::ofm) {
-          for (const use write : uses_[b].writes) depend(index, write.primitive);
-        }
-      }
-    }
-  }
-
-  /// Each stretch of the program takes the best of its own order and two depth-first ones.
-  constexpr vector<int> best_order() const {
-    vector<int> order = order_by(needs_.count(), [](int index) { return index; });
-    for (const bool eager : {false, true}) take_better_stretches(order, depth_first(eager));
-    return order;
-  }
-
- private:
-  constexpr void depend(int index, int earlier) {
-    if (earlier == none || earlier >= index) return;
-    if (program_.primitives[earlier].phase != program_.primitives[index].phase) return;
-    needs_[index].push_back(earlier);
-    needed_[earlier] = true;
-    depth_[index] = std::max(depth_[index], depth_[earlier] + 1);
-  }
-
-  /// Long branches go first, so that the results of short ones do not wait for them. If `eager`, a
-  /// branch that ends by shrinking its data goes as early as it can instead, like a detection head.
-  constexpr std::pair<int, int> priority(int index, bool eager) const {
-    const primitive& p = program_.primitives[index];
-    const bool shrinks = !program_.buffers[p.ifm.buffer].constant() && p.ofm.dense() &&
-                         p.ofm.size_bytes() <= p.ifm.size_bytes();
-    return eager && shrinks ? std::pair{0, depth_[index]} : std::pair{1, -depth_[index]};
-  }
-
-  constexpr vector<int> depth_first(bool eager) const {
-    struct visit {
-      int primitive = 0;
-      bool expanded = false;
-    };
-    vector<visit> stack;
-    const auto push_by_priority = [&](vector<int> indices) {
-      if (indices.size() > 1) {
-        sort_stably(indices, [&](int i) {
-          return std::pair{program_.primitives[i].phase, priority(i, eager)};
-        });
-      }
-      for (; !indices.empty(); indices.pop_back()) stack.push_back({indices.back()});
-    };
-    vector<int> ends;
-    for (int index = 0; index < needs_.count(); ++index) {
-      if (!needed_[index]) ends.push_back(index);
-    }
-    push_by_priority(std::move(ends));
-
-    vector<bool> seen(needs_.size());
-    vector<int> order;
-    while (!stack.empty()) {
-      const visit top = stack.back();
-      stack.pop_back();
-      if (top.expanded) {
-        order.push_back(top.primitive);
-      } else if (!std::exchange(seen[top.primitive], true)) {
-        stack.push_back({top.primitive, true});
-        push_by_priority(needs_[top.primitive]);
-      }
-    }
-    return order;
-  }
-
-  /// The bytes that are live at each position, less those that no order can change.
-  constexpr vector<double> live_bytes(const vector<int>& order) const {
-    vector<int> position(order.size());
-    for (int i = 0; i < order.count(); ++i) position[order[i]] = i;
-    vector<double> live(order.size() + 1);
-    for (int b = 0; b < uses_.count(); ++b) {
-      const buffer& each = program_.buffers[b];
-      if (each.constant() || each.variable) continue;
-      interval life;
-      for (const vector<use>* side : {&uses_[b].writes, &uses_[b].reads}) {
-        for (const use u : *side)
-          life = life.hull({position[u.primitive], position[u.primitive] + 1});
-      }
-      if (life.empty()) continue;
-      const bool is_input = uses_[b].writes.empty();
-      live[is_input ? 0 : life.begin] += static_cast<double>(each.size_bytes);
-      live[is_input || each.internal() ? life.end : order.count()] -=
-          static_cast<double>(each.size_bytes);
-    }
-    for (int i = 1; i < live.count(); ++i) live[i] += live[i - 1];
-    return live;
-  }
-
-  /// A stretch ends wherever both orders have run the same primitives.
-  constexpr void take_better_stretches(vector<int>& order, const vector<int>& other) const {
-    const vector<double> live = live_bytes(order);
-    const vector<double> other_live = live_bytes(other);
-    vector<int> position(order.size());
-    for (int i = 0; i < order.count(); ++i) position[order[i]] = i;
-    int begin = 0;
-    int furthest = 0;
-    double gain = 0;
-    for (int i = 0; i < order.count(); ++i) {
-      furthest = std::max(furthest, position[other[i]]);
-      // Cubes weigh the peaks most.
-      gain += live[i] * live[i] * live[i] - other_live[i] * other_live[i] * other_live[i];
-      if (furthest > i) continue;
-      if (gain > 0) std::copy(other.begin() + begin, other.begin() + i + 1, order.begin() + begin);
-      begin = i + 1;
-      gain = 0;
-    }
-  }
-
-  const program& program_;
-  vector<buffer_uses> uses_;
-  vector<vector<int>> needs_;  ///< For each primitive, those of its phase that must come first.
-  vector<int> depth_;
-  vector<bool> needed_;
-};
-
-}  // namespace detail
-
-constexpr void reorder(program& p) {
-  const vector<int> order = detail::reorderer{p}.best_order();
-  if (!std::is_sorted(order.begin(), order.end())) permute(p.primitives, order);
-}
-
-}  // namespace carina::npu
-
-// carina/npu/optimise/simplify_tables.hpp
-
-// A table holds the output stage to an element a cycle, and has to be fetched. Many, such as those
-// that convert a model's input from uint8, are only a straight line, which needs none.
-namespace carina::npu {
-
-namespace detail {
-
-/// An 8-bit table as a function of its index less the zero point.
-struct table_function {
-  bytes entries;
-  element_type entry_type;
-  value_range domain;
-
-  constexpr std::int64_t operator()(std::int64_t x) const {
-    return load_element(entries.data(), entry_type, x - domain.min);
-  }
-  constexpr value_range range() const { return {(*this)(domain.min), (*this)(domain.max)}; }
-
-  constexpr bool is_offset_by(std::int64_t zero_point) const {
-    for (std::int64_t x = domain.min; x <= domain.max; ++x) {
-      if ((*this)(x) != range().clamp(x + zero_point)) return false;
-    }
-    return true;
-  }
-
-  /// The multiplier is 0 unless the function is one factor, a zero point and a clamp.
-  constexpr scaling gain_around(std::int64_t zero_point) const {
-    const value_range limits{range().min - zero_point, range().max - zero_point};
-    gain_range gains;
-    for (std::int64_t x = domain.min; x <= domain.max && !gains.empty(); ++x) {
-      const std::int64_t wanted = (*this)(x)-zero_point;
-      if (limits.clamp(wanted) != wanted) return {0, 0};
-      gains.require(x, wanted, limits);
-    }
-    return gains.pick();
-  }
-};
-
-/// Tries to do without the table, taking its entries as `entry_type`.
-constexpr bool try_without_table(primitive& p, bytes entries, element_type entry_type) {
-  const table_function f{entries, entry_type, centred_range(array::of(p.ofm))};
-  if (f(f.domain.min) > f(f.domain.max)) return false;
-  const std::int64_t zero_point = f(0);
-  // Only pools can take any factor, since others have already rounded when the table applies.
-  if (!f.is_offset_by(zero_point)) {
-    const scaling gain = p.only_maps_values() ? f.gain_around(zero_point) : scaling{0, 0};
-    if (gain.multiplier == 0) return false;
-    p.operation = operation::average_pool;
-    p.output_scale = gain;
-    p.rounding = rounding::natural;
-  }
-  p.ofm.type = entry_type;
-  p.ofm.zero_point = static_cast<std::int32_t>(zero_point);
-  p.clamp = f.range();
-  p.curve = curve::identity;
-  p.table = none;
-  return true;
-}
-
-}  // namespace detail
-
-/// Runs after tables are fused, since a producer takes a table for less than a pass of its own.
-constexpr void simplify_tables(program& whole) {
-  for (primitive& p : whole.primitives) {
-    if (p.curve != curve::table || p.ofm.element_bytes() != 1 || p.clamps()) continue;
-    // These are known to work only when all their zero points are equal.
-    if (p.operation == operation::min || p.operation == operation::max) continue;
-    const bytes entries = whole.tables[p.table];
-    if (!detail::try_without_table(p, entries, element_type::int8))
-      detail::try_without_table(p, entries, element_type::uint8);
-  }
-}
-
-}  // namespace carina::npu
-
-// carina/npu/optimise/stream_columns.hpp
-
-// The scheduler streams rows, and a one-dimensional network has only one. Exchanging its axes lets
-// it stream by columns, at the price of half-filled micro-blocks.
-namespace carina::npu {
-
-namespace detail {
-
-constexpr primitive with_axes_exchanged(primitive p) {
-  for (view* v : p.views()) *v = v->transposed();
-  for (size_2d* size : {&p.window.size, &p.window.stride, &p.window.dilation, &p.pad}) {
-    std::swap(size->h, size->w);
-  }
-  return p;
-}
-
-}  // namespace detail
-
-/// Touches only the primitives whose feature maps are among the program's largest.
-constexpr void stream_columns(program& whole) {
-  std::int64_t least_bytes = 2048;
-  for (const buffer& b : whole.buffers) {
-    if (!b.constant()) least_bytes = std::max(least_bytes, b.size_bytes / 8);
-  }
-  for (primitive& p : whole.primitives) {
-    const bool one_row = p.ifm.shape.h == 1 && p.ofm.shape.h == 1 && p.ofm.shape.w >= 8;
-    if (!one_row || std::max(p.ifm.size_bytes(), p.ofm.size_bytes()) < least_bytes) continue;
-    if (p.transposes || is_resize(p.operation) || p.operation == operation::matrix_product)
-      continue;
-    const primitive exchanged = detail::with_axes_exchanged(p);
-    if (!check_limits(exchanged, whole)) continue;
-    p = exchanged;
-    if (p.filter == none || p.window.size == size_2d{}) continue;
-    filter& f = whole.filters.push_back(whole.filters[p.filter]);
-    std::swap(f.size.h, f.size.w);
-    std::swap(f.step.y, f.step.x);
-    p.filter = whole.filters.count() - 1;
-  }
 }
 
 }  // namespace carina::npu
@@ -19507,14 +22307,15 @@ class dataflow_builder {
     interval hull;
     for (const int index : s.accesses) {
       access& a = flow_.accesses[index];
+      a.touched_in_all = a.touched({0, flow_.tasks[a.task].rows});
       a.written_before = hull;
-      if (a.writes()) hull = hull.hull(flow_.touched_in_all(a));
+      if (a.writes()) hull = hull.hull(a.touched_in_all);
     }
     hull = {};
     for (int i = s.accesses.count() - 1; i >= 0; --i) {
       access& a = flow_.accesses[s.accesses[i]];
       a.needed_after = hull;
-      a.needed_from = hull = hull.hull(flow_.touched_in_all(a));
+      a.needed_from = hull = hull.hull(a.touched_in_all);
     }
   }
 
@@ -19534,7 +22335,7 @@ constexpr dataflow analyse(const graph& g, const program& p, bool separate_io = 
 
 }  // namespace carina::npu
 
-// carina/npu/target/shram.hpp
+// carina/npu/schedule/shram.hpp
 
 // How an operation's blocks divide the NPU's own memory.
 namespace carina::npu {
@@ -19648,7 +22449,7 @@ constexpr std::span<const micro_block_choice> micro_blocks_of(const accelerator&
 
 }  // namespace carina::npu
 
-// carina/npu/target/u85_blocks.hpp
+// carina/npu/schedule/u85_blocks.hpp
 
 // Which blocks fit the fixed buffers of a U85.
 namespace carina::npu {
@@ -20113,7 +22914,9 @@ constexpr void set_scaling(command_writer& out, const primitive& p, layout in, l
   out.set(ofm_zero_point, p.ofm.zero_point);
   out.set(ifm_precision,
           precision_of(p.ifm, in, isa::input_precision::size) |
-              (scales_operands ? isa::input_precision::operand_scaling(p.operand_scaling) : 0));
+              (scales_operands ? isa::input_precision::operand_scaling(p.operand_scaling) |
+                                     isa::input_precision::rounding(p.operand_rounding)
+                               : 0));
   out.set(ofm_precision, precision_of(p.ofm, result, isa::output_precision::size) |
                              isa::output_precision::global_scale(uses_global_scale(p.operation)) |
                              isa::output_precision::rounding(p.rounding));
@@ -20160,8 +22963,6 @@ namespace carina::npu::detail {
 /// A U85 takes no negative stride, but can store an axis backwards.
 constexpr reversal straighten(located_map& map) {
   view& v = map.part;
-  // A single row has no direction, whatever stride its view was given.
-  if (v.shape.h == 1 && v.stride_y < 0) v.stride_y = -v.stride_y;
   const bool rows = v.stride_y < 0;
   if (!rows && v.stride_x >= 0) return reversal::off;
   std::int64_t& stride = rows ? v.stride_y : v.stride_x;
@@ -20274,7 +23075,8 @@ class u85_kernel_writer {
     if (p_.operand_scaling != operand_scaling::both_16_bit) {
       const int headroom_bits = p_.ifm.element_bytes() == 1 ? 20 : 15;
       const int scaled = p_.operand_scaling == operand_scaling::first_32_bit ? 0 : 1;
-      set_input_scale(scaled, p_.operand_scale, rounding::double_round, headroom_bits);
+      const bool twice = p_.operand_rounding == rounding::double_round;
+      set_input_scale(scaled, p_.operand_scale, p_.operand_rounding, twice ? headroom_bits : 0);
       return set_input_scale(1 - scaled, {1U << (headroom_bits - 1), 0});
     }
     set_input_scale(0, p_.operand_scale, rounding::double_round, p_.operand_headroom);
@@ -21089,6 +23891,11 @@ struct memory_object {
   }
 };
 
+struct allocation {
+  vector<std::int64_t> offsets{};
+  std::int64_t size_bytes = 0;
+};
+
 /// The most bytes that are live at once, and the step at which that is.
 struct memory_peak {
   std::int64_t size_bytes = 0;
@@ -21145,24 +23952,52 @@ class collision_graph {
   constexpr int count() const { return sizes_.count(); }
   constexpr std::int64_t size_bytes(int object) const { return sizes_[object]; }
   constexpr const vector<neighbour>& neighbours(int object) const { return neighbours_[object]; }
+  constexpr double mean_neighbours() const {
+    double all = 0;
+    for (const vector<neighbour>& of_one : neighbours_) all += of_one.count();
+    return all / std::max(count(), 1);
+  }
 
   /// Slides the object from `offset`, up or down, until it is clear of those that are `placed`.
   constexpr std::int64_t slide(int object, std::int64_t offset, bool up,
                                const vector<std::int64_t>& offsets, auto placed) const {
-    for (bool moved = true; moved;) {
-      moved = false;
+    // A few passes nearly always settle it, but each may get past only one of a tall stack.
+    for (int pass = 0; pass < 4; ++pass) {
+      const std::int64_t before = offset;
       for (const neighbour& n : neighbours_[object]) {
         const std::int64_t distance = offset - offsets[n.object];
-        if (n.below < distance && distance < n.above && placed(n.object)) {
+        if (n.below < distance && distance < n.above && placed(n.object))
           offset = offsets[n.object] + (up ? n.above : n.below);
-          moved = true;
-        }
       }
+      if (offset == before) return offset;
     }
-    return offset;
+    // Sliding down is sliding up with every sign changed.
+    const int sign = up ? 1 : -1;
+    vector<barrier> ahead;
+    ahead.reserve(neighbours_[object].size());
+    for (const neighbour& n : neighbours_[object]) {
+      const barrier b{sign * (offsets[n.object] + (up ? n.below : n.above)),
+                      sign * (offsets[n.object] + (up ? n.above : n.below))};
+      if (b.end > sign * offset && placed(n.object)) ahead.push_back(b);
+    }
+    return sign * first_clear(sign * offset, ahead);
   }
 
  private:
+  /// Rules out the offsets strictly between its ends.
+  struct barrier {
+    std::int64_t begin = 0;
+    std::int64_t end = 0;
+  };
+
+  static constexpr std::int64_t first_clear(std::int64_t offset, vector<barrier>& barriers) {
+    std::sort(barriers.begin(), barriers.end(),
+              [](const barrier& a, const barrier& b) { return a.begin < b.begin; });
+    for (const barrier* b = barriers.begin(); b != barriers.end() && b->begin < offset; ++b)
+      offset = std::max(offset, b->end);
+    return offset;
+  }
+
   /// Unlike `round_up`, also for negative offsets.
   static constexpr std::int64_t align_up(std::int64_t offset) {
     return (offset + address_alignment - 1) & -std::int64_t{address_alignment};
@@ -21191,15 +24026,95 @@ class collision_graph {
 
 }  // namespace carina::npu
 
+// carina/npu/schedule/crowd.hpp
+
+// Allocation when so many objects are alive together that relating each pair would take too long.
+namespace carina::npu::detail {
+
+/// True when the average object outlives the births of more than a hundred others, which the rings
+/// and weights of even the longest run do not.
+constexpr bool is_crowded(const vector<memory_object>& objects) {
+  constexpr int most_neighbours = 100;
+  if (objects.count() <= 2 * most_neighbours) return false;
+  vector<int> births;
+  for (const memory_object& object : objects) births.push_back(object.life().begin);
+  std::sort(births.begin(), births.end());
+  std::int64_t pairs = 0;
+  for (const memory_object& object : objects) {
+    pairs += std::lower_bound(births.begin(), births.end(), object.life().end) -
+             std::lower_bound(births.begin(), births.end(), object.life().begin);
+  }
+  return pairs > objects.size() * most_neighbours;
+}
+
+/// Hands out addresses as `malloc` would: from the tightest gap, or else from the top.
+class gap_list {
+ public:
+  constexpr std::int64_t take(std::int64_t size_bytes) {
+    gap* best = &gaps_.back();
+    for (gap* each = gaps_.begin(); each != gaps_.end() && best->size() != size_bytes; ++each) {
+      if (each->size() >= size_bytes && each->size() < best->size()) best = each;
+    }
+    const std::int64_t address = best->begin;
+    best->begin += size_bytes;
+    if (best->size() == 0) erase(best);
+    return address;
+  }
+
+  constexpr void give_back(std::int64_t address, std::int64_t size_bytes) {
+    gap* above = std::partition_point(gaps_.begin(), gaps_.end(),
+                                      [address](const gap& g) { return g.begin < address; });
+    gap freed{address, address + size_bytes};
+    if (above != gaps_.begin() && above[-1].end == freed.begin) {
+      freed.begin = (--above)->begin;
+      erase(above);
+    }
+    if (above->begin == freed.end) {
+      above->begin = freed.begin;
+    } else {
+      gaps_.insert(above - gaps_.begin(), freed);
+    }
+  }
+
+ private:
+  struct gap {
+    std::int64_t begin = 0;
+    std::int64_t end = 0;
+
+    constexpr std::int64_t size() const { return end - begin; }
+  };
+
+  constexpr void erase(gap* unwanted) {
+    std::copy(unwanted + 1, gaps_.end(), unwanted);
+    gaps_.pop_back();
+  }
+
+  vector<gap> gaps_{gap{0, INT64_MAX}};  ///< By address. The last has no end.
+};
+
+/// Each object takes all of its size for all of its life.
+constexpr allocation allocate_in_time_order(const vector<memory_object>& objects) {
+  const vector<int> deaths =
+      order_by(objects.count(), [&](int i) { return objects[i].life().end; });
+  const int* dying = deaths.begin();
+  allocation placed{vector<std::int64_t>(objects.size())};
+  gap_list gaps;
+  for (const int born : order_by(objects.count(), [&](int i) { return objects[i].life().begin; })) {
+    for (; objects[*dying].life().end <= objects[born].life().begin; ++dying)
+      gaps.give_back(placed.offsets[*dying], objects[*dying].size_bytes());
+    const std::int64_t size_bytes = objects[born].size_bytes();
+    placed.offsets[born] = gaps.take(size_bytes);
+    placed.size_bytes = std::max(placed.size_bytes, placed.offsets[born] + size_bytes);
+  }
+  return placed;
+}
+
+}  // namespace carina::npu::detail
+
 // carina/npu/schedule/allocator.hpp
 
 // Packs shapes in time and address into as little memory as it can find.
 namespace carina::npu {
-
-struct allocation {
-  vector<std::int64_t> offsets{};
-  std::int64_t size_bytes = 0;
-};
 
 namespace detail {
 
@@ -21447,6 +24362,7 @@ constexpr void consider_two_ended(const collision_graph& graph,
 /// the steps spent on a goal that seems out of reach. Every object must have a shape.
 constexpr allocation allocate(const vector<memory_object>& objects, std::int64_t goal_bytes,
                               int patience) {
+  if (detail::is_crowded(objects)) return detail::allocate_in_time_order(objects);
   const collision_graph graph{objects};
   detail::order_search search{graph, goal_bytes};
   for (int rule = 0; rule < 3 && !search.done(); ++rule) {
@@ -21456,7 +24372,9 @@ constexpr allocation allocate(const vector<memory_object>& objects, std::int64_t
     }));
   }
   detail::consider_two_ended(graph, objects, goal_bytes, patience, search);
-  if (!search.done()) search.improve(patience);
+  // A change costs about the square of the number of neighbours, and gains less among many.
+  const double crowding = std::max(graph.mean_neighbours() / 24, 1.0);
+  if (!search.done()) search.improve(static_cast<int>(patience / (crowding * crowding)));
   return search.best();
 }
 
@@ -21560,6 +24478,8 @@ struct method {
   int buffers = 0;  ///< Of staged weights.
   std::int64_t staging_bytes = 0;
   std::int64_t cycles = 0;
+
+  friend constexpr bool operator==(const method&, const method&) = default;
 };
 
 /// Bricks are free when the channels fill them, and otherwise need room to spare.
@@ -21577,6 +24497,16 @@ class menu {
   /// Those beyond always stage weights, which a price per byte never favours between thick stripes
   /// and thin ones, though a budget may. Their stripes halve from one to the next.
   static constexpr int levels = priced_levels + 6;
+  /// The most tasks that stream together.
+  static constexpr int longest_run = 64;
+  static constexpr int longest_run_at(int level) { return level < priced_levels ? longest_run : 3; }
+
+  /// Of the striped methods of some tasks, at one level.
+  struct totals {
+    std::int64_t cycles = 0;
+    std::int64_t staging_bytes = 0;
+    int changes = 0;  ///< How many differ from the level before.
+  };
 
   constexpr menu(const program& p, const dataflow& flow, const target& t, int most_buffers,
                  block_chooser& blocks)
@@ -21603,12 +24533,19 @@ class menu {
     return striped_[std::ptrdiff_t{task} * levels + level];
   }
 
+  /// Element `n` covers the first `n` tasks.
+  constexpr const totals* striped_totals(int level) const {
+    return totals_.data() + level * (flow_.tasks.size() + 1);
+  }
+
   constexpr void prepare_stripes() {
     if (!striped_.empty()) return;
     striped_.resize(flow_.tasks.size() * levels);
     for (int task = 0; task < flow_.tasks.count(); ++task) {
       if (flow_.tasks[task].streams) choose_stripes(task);
     }
+    totals_.reserve((flow_.tasks.size() + 1) * levels);
+    for (int level = 0; level < levels; ++level) add_totals(level);
   }
 
   /// All of the task, with its feature maps where they are fastest.
@@ -21650,7 +24587,6 @@ class menu {
   }
 
   constexpr bool stages_constants() const { return most_buffers_ > 0; }
-  constexpr int most_buffers() const { return most_buffers_; }
   constexpr bool shares_filter(const primitive& p) const { return filter_users_[p.filter] > 1; }
   /// The size of all the weights and scales, as estimated.
   constexpr std::int64_t constant_bytes() const { return constant_bytes_; }
@@ -21811,12 +24747,24 @@ class menu {
     }
   }
 
+  constexpr void add_totals(int level) {
+    totals sum = totals_.push_back({});
+    for (int task = 0; task < flow_.tasks.count(); ++task) {
+      const method& m = striped(task, level);
+      sum.cycles += m.cycles;
+      sum.staging_bytes += m.staging_bytes;
+      sum.changes += level > 0 && m != striped(task, level - 1) ? 1 : 0;
+      totals_.push_back(sum);
+    }
+  }
+
   const program& program_;
   const dataflow& flow_;
   const target& target_;
   block_chooser& blocks_;
   vector<vector<method>> whole_;
   vector<method> striped_;
+  vector<totals> totals_;
   int most_buffers_;
   vector<int> filter_users_;
   std::int64_t constant_bytes_ = 0;
@@ -21858,10 +24806,13 @@ class residence {
         held_before_(flow.tasks.size() + 1) {
     for (const access& a : flow.accesses) {
       const interval written =
-          a.writes() ? a.written_before.hull(flow.touched_in_all(a)) : a.written_before;
-      held_before_[a.task + 1] +=
-          sram_bytes(a.storage, written.intersection(a.needed_after).size()) -
-          sram_bytes(a.storage, a.written_before.intersection(a.needed_from).size());
+          a.writes() ? a.written_before.hull(a.touched_in_all) : a.written_before;
+      const interval before = a.written_before.intersection(a.needed_from);
+      const auto beyond_before = [&](interval rows) {
+        return sram_bytes(a.storage, rows.size()) - sram_bytes(a.storage, before.size());
+      };
+      growth_bytes_.push_back(beyond_before(before.hull(a.touched_in_all)));
+      held_before_[a.task + 1] += beyond_before(written.intersection(a.needed_after));
     }
     for (int task = 0; task < flow.tasks.count(); ++task)
       held_before_[task + 1] += held_before_[task];
@@ -21880,9 +24831,7 @@ class residence {
   }
   /// What an access adds to the SRAM held before it.
   constexpr std::int64_t growth_bytes(const access& a) const {
-    const interval before = a.written_before.intersection(a.needed_from);
-    const interval during = before.hull(flow_->touched_in_all(a));
-    return sram_bytes(a.storage, during.size()) - sram_bytes(a.storage, before.size());
+    return growth_bytes_[&a - flow_->accesses.data()];
   }
   /// The SRAM that is live between a task and the one before.
   constexpr std::int64_t held_before(int task) const { return held_before_[task]; }
@@ -21893,6 +24842,7 @@ class residence {
   bool has_cache_;
   std::int64_t largest_cached_bytes_;
   vector<std::int64_t> held_before_;
+  vector<std::int64_t> growth_bytes_;
 };
 
 namespace detail {
@@ -21914,12 +24864,14 @@ class run_estimator {
 
   constexpr void start(int end, int level) {
     run_ = {{end, end}, true, level};
-    sums_ = {};
+    sums_ = sums{};
     ++generation_;
   }
 
   /// The SRAM that no longer run can do without.
-  constexpr std::int64_t floor_bytes() const { return sums_.lasting_bytes; }
+  constexpr std::int64_t floor_bytes() const {
+    return sums_.lasting_bytes + sums_.passing_peak_bytes;
+  }
 
   constexpr run grow() {
     const int task = --run_.tasks.begin;
@@ -21954,6 +24906,10 @@ class run_estimator {
     std::int64_t grown_bytes = 0;
     std::int64_t spill_cycles = 0;
   };
+  struct input {
+    int storage = none;
+    std::int64_t sram_bytes = 0;
+  };
   struct sums {
     std::int64_t lasting_bytes = 0;  ///< Staged weights, and rings that are never empty.
     std::int64_t passing_bytes = 0;  ///< Rings that are empty between stripes, so share memory.
@@ -21963,23 +24919,30 @@ class run_estimator {
     std::int64_t deferred_bytes = 0;  ///< The most of one of them that the first stripe leaves.
     std::int64_t table_bytes = 0;
     std::int64_t reload_cycles = 0;
-    int dying[4]{none, none, none, none};  ///< The largest inputs that the run consumes.
+    input dying[4]{};  ///< The largest that the run consumes.
   };
 
   constexpr int rows_ahead(const access& write, int stripe_rows) const {
     const state& s = states_[write.storage];
     if (s.generation != generation_ || !write.advances()) return stripe_rows;
-    return ceil_div(std::max(s.top - write.first, 0), write.step) +
-           std::max(stripe_rows - ceil_div(s.chunk, write.step), 0);
+    const auto in_steps = [step = write.step](int rows) {
+      return step == 1 ? rows : ceil_div(rows, step);
+    };
+    return in_steps(std::max(s.top - write.first, 0)) +
+           std::max(stripe_rows - in_steps(s.chunk), 0);
   }
 
   constexpr void add(const access& a, interval stripe) {
     const storage& whole = flow_.storages[a.storage];
-    const interval padded = a.window.padded(stripe);
-    interval rows{a.first + padded.begin / a.window.upscale * a.step,
-                  a.first + (ceil_div(padded.end, a.window.upscale) - 1) * a.step + a.span};
+    interval read = a.window.padded(stripe);
+    int chunk = stripe.size() * a.window.stride * a.step;
+    if (const int upscale = a.window.upscale; upscale > 1) {
+      read = {read.begin / upscale, ceil_div(read.end, upscale)};
+      chunk /= upscale;
+    }
+    interval rows{a.first + read.begin * a.step, a.first + (read.end - 1) * a.step + a.span};
     // A border that another task has left out is done in passing, wherever it lies.
-    const int in_all = flow_.touched_in_all(a).size();
+    const int in_all = a.touched_in_all.size();
     if (!a.advances() || 4 * in_all <= whole.rows) rows = {0, in_all};
     state& s = states_[a.storage];
     if (s.generation != generation_) {
@@ -21988,7 +24951,7 @@ class run_estimator {
     }
     s.top = std::min(std::max(s.top, rows.end), 4 * std::min<int>(whole.rows, INT32_MAX / 16));
     s.bottom = std::min(s.bottom, rows.begin);
-    s.chunk = std::max(s.chunk, stripe.size() * a.window.stride * a.step / a.window.upscale);
+    s.chunk = std::max(s.chunk, chunk);
     s.spill_cycles += spill_cycles_[&a - flow_.accesses.data()];
     run_.cycles += spill_cycles_[&a - flow_.accesses.data()];
     if (!a.writes()) return;
@@ -22004,7 +24967,9 @@ class run_estimator {
   }
 
   constexpr void add_born(const access& write) {
-    std::replace(sums_.dying, sums_.dying + 4, write.storage, none);
+    for (input& each : sums_.dying) {
+      if (each.storage == write.storage) each = {};
+    }
     if (!flow_.can_be_ring(write.storage, run_.tasks)) return;
     const storage& whole = flow_.storages[write.storage];
     const state& s = states_[write.storage];
@@ -22017,22 +24982,22 @@ class run_estimator {
   }
 
   constexpr void note_dying(int index) {
-    const auto size = [this](int i) {
-      return i == none ? -1 : home_.sram_bytes(i, flow_.storages[i].rows);
-    };
-    int* const least = std::min_element(sums_.dying, sums_.dying + 4,
-                                        [&](int a, int b) { return size(a) < size(b); });
-    if (size(index) > size(*least)) *least = index;
+    const input added{index, home_.sram_bytes(index, flow_.storages[index].rows)};
+    input* least = sums_.dying;
+    for (input& each : sums_.dying) {
+      if (each.sram_bytes < least->sram_bytes) least = &each;
+    }
+    if (added.sram_bytes > least->sram_bytes) *least = added;
   }
 
   /// An output can grow into the rows that one input frees.
   constexpr std::int64_t freed_bytes() const {
     std::int64_t most = 0;
-    for (const int index : sums_.dying) {
-      if (index == none) continue;
+    for (const auto [index, whole_bytes] : sums_.dying) {
+      if (whole_bytes <= most) continue;
       const int kept = states_[index].top - states_[index].bottom;
       most =
-          std::max(most, home_.sram_bytes(index, std::max(flow_.storages[index].rows - kept, 0)));
+          std::max(most, home_.ring_bytes(index, std::max(flow_.storages[index].rows - kept, 0)));
     }
     return most;
   }
@@ -22058,140 +25023,6 @@ class run_estimator {
 
 }  // namespace detail
 
-/// What trial has shown about a budget, beyond the estimates.
-struct lessons {
-  struct squeeze {
-    int task = 0;
-    std::int64_t most_bytes = 0;
-  };
-
-  vector<run> banned{};        ///< These need more than was estimated.
-  vector<squeeze> squeezed{};  ///< Around these tasks, the allocator needs room to spare.
-  vector<int> reversed{};      ///< The runs of these tasks should go against the usual rule.
-
-  constexpr bool rule_out(const run& r) const {
-    return std::any_of(banned.begin(), banned.end(), [&](const run& b) { return b.same_as(r); }) ||
-           std::any_of(squeezed.begin(), squeezed.end(), [&](squeeze s) {
-             return r.tasks.contains(s.task) && r.sram_bytes > s.most_bytes;
-           });
-  }
-};
-
-/// Every run worth considering, and the cheapest way to cut the program into them.
-class run_table {
- public:
-  constexpr run_table(const program& p, const dataflow& flow, menu& m, const target& t,
-                      std::int64_t largest_cached_bytes)
-      : program_{p},
-        flow_{flow},
-        menu_{m},
-        home_{flow, t.has_cache(), largest_cached_bytes},
-        spill_cycles_(flow.accesses.size()),
-        ending_at_(flow.tasks.size()) {
-    for (int task = 0; task < flow.tasks.count(); ++task) add_whole_runs(task, t);
-  }
-
-  constexpr const residence& home() const { return home_; }
-  /// The SRAM that each task needs if nothing is streamed or staged.
-  constexpr std::int64_t plain_bytes(int task) const { return ending_at_[task].front().sram_bytes; }
-  /// With this much SRAM, every task can use its fastest method.
-  constexpr std::int64_t ample_bytes() const { return ample_bytes_; }
-
-  constexpr void add_streamed_runs(int longest) {
-    if (has_streamed_runs_) return;
-    has_streamed_runs_ = true;
-    menu_.prepare_stripes();
-    detail::run_estimator estimator{program_, flow_, menu_, home_, spill_cycles_};
-    for (int end = 1; end <= flow_.tasks.count(); ++end) {
-      vector<std::int64_t> to_beat(longest, INT64_MAX);
-      for (int level = 0; level < menu::levels; ++level) {
-        if (level == menu::priced_levels)
-          to_beat = vector<std::int64_t>(std::min(longest, 3), INT64_MAX);
-        estimator.start(end, level);
-        add_runs_ending_at(end, estimator, to_beat);
-      }
-    }
-  }
-
-  /// The runs with the fewest cycles that each fit in `budget_bytes`, or none.
-  constexpr vector<run> cheapest(std::int64_t budget_bytes, const lessons& learnt) const {
-    vector<const run*> last(flow_.tasks.size() + 1);
-    vector<std::int64_t> cycles(flow_.tasks.size() + 1, INT64_MAX);
-    cycles[0] = 0;
-    for (int end = 1; end <= flow_.tasks.count(); ++end) {
-      for (const run& r : ending_at_[end - 1]) {
-        const std::int64_t before = cycles[r.tasks.begin];
-        if (r.sram_bytes > budget_bytes || before >= cycles[end] - r.cycles) continue;
-        if (learnt.rule_out(r)) continue;
-        cycles[end] = before + r.cycles;
-        last[end] = &r;
-      }
-    }
-    vector<run> runs;
-    for (const run* r = last.back(); r != nullptr; r = last[r->tasks.begin]) runs.push_back(*r);
-    std::reverse(runs.begin(), runs.end());
-    return runs;
-  }
-
-  /// The least budget for which `cheapest` finds runs.
-  constexpr std::int64_t least_bytes() const {
-    vector<std::int64_t> peak(flow_.tasks.size() + 1, INT64_MAX);
-    peak[0] = 0;
-    for (int end = 1; end <= flow_.tasks.count(); ++end) {
-      for (const run& r : ending_at_[end - 1]) {
-        peak[end] = std::min(peak[end], std::max(peak[r.tasks.begin], r.sram_bytes));
-      }
-    }
-    return peak.back();
-  }
-
- private:
-  constexpr void add_whole_runs(int task, const target& t) {
-    run base{.tasks = {task, task + 1}, .sram_bytes = home_.held_before(task)};
-    for (const access& a : flow_.accesses_of(task)) {
-      const storage& s = flow_.storages[a.storage];
-      if (a.writes()) base.sram_bytes += home_.growth_bytes(a);
-      if (home_.in_sram(a.storage) || s.visible) continue;
-      const layout l = prefers_bricks(s) ? layout::bricks : layout::nhwc;
-      base.cycles += spill_cycles_[&a - flow_.accesses.data()] =
-          menu_.penalty(a, {l, t.mode.arena_port});
-    }
-    for (const method& m : menu_.whole(task)) {
-      ending_at_[task].push_back({base.tasks, false, base.option++,
-                                  base.sram_bytes + m.staging_bytes, base.cycles + m.cycles});
-    }
-    fastest_bytes_.push_back(ending_at_[task].back().sram_bytes);
-    ample_bytes_ = std::max(ample_bytes_, fastest_bytes_.back());
-    if (base.cycles > 0) fastest_bytes_.back() = INT64_MAX;
-  }
-
-  /// Keeps a run only if it needs less than its tasks do whole, and than at the level before.
-  constexpr void add_runs_ending_at(int end, detail::run_estimator& estimator,
-                                    vector<std::int64_t>& to_beat) {
-    std::int64_t whole_bytes = 0;
-    for (int length = 1; length <= to_beat.count() && flow_.tasks[end - length].streams; ++length) {
-      const run r = estimator.grow();
-      whole_bytes = std::max(whole_bytes, fastest_bytes_[end - length]);
-      if (r.sram_bytes < std::min(whole_bytes, to_beat[length - 1])) {
-        to_beat[length - 1] = r.sram_bytes;
-        ending_at_[end - 1].push_back(r);
-      }
-      if (whole_bytes < INT64_MAX && estimator.floor_bytes() >= ample_bytes_) return;
-    }
-  }
-
-  const program& program_;
-  const dataflow& flow_;
-  menu& menu_;
-  residence home_;
-  vector<std::int64_t> spill_cycles_;  ///< For each access, if its storage is out of the cache.
-  vector<vector<run>> ending_at_;
-  vector<std::int64_t>
-      fastest_bytes_;  ///< For each task, the SRAM past which streaming is no gain.
-  std::int64_t ample_bytes_ = 0;
-  bool has_streamed_runs_ = false;
-};
-
 }  // namespace carina::npu
 
 // carina/npu/schedule/trace.hpp
@@ -22202,6 +25033,15 @@ namespace carina::npu {
 /// Runs go down and up by turns. An output that follows its input through memory ends up at the
 /// far end of it, where only a run in the other direction can follow it in turn.
 enum class direction : std::uint8_t { down, up };
+
+struct played_run {
+  npu::run run{};
+  direction way = direction::down;
+
+  constexpr bool operator==(const played_run& other) const {
+    return run.same_as(other.run) && way == other.way;
+  }
+};
 
 struct stripe {
   int task = 0;
@@ -22503,17 +25343,8 @@ constexpr trace trace_run(const dataflow& flow, const menu& m, const residence& 
 // Turns traced runs into steps, and gives every storage and planned weight buffer its address.
 namespace carina::npu {
 
-struct played_run {
-  npu::run run{};
-  direction way = direction::down;
-
-  constexpr bool operator==(const played_run& other) const {
-    return run.same_as(other.run) && way == other.way;
-  }
-};
-
 struct traced_run : played_run {
-  npu::trace trace{};
+  const npu::trace* trace = nullptr;
 };
 
 /// A part of SRAM that is taken for a time.
@@ -22551,26 +25382,26 @@ class layout_builder {
   }
 
   constexpr void add(const traced_run& r) {
-    for (const storage_trace& s : r.trace.storages) {
+    for (const storage_trace& s : r.trace->storages) {
       if (s.ring_rows > 0) make_ring(s, r.way);
     }
-    if (r.trace.consumed != none && r.trace.produced != none) {
-      objects_[r.trace.consumed].belongs_high = r.way == direction::down;
-      objects_[r.trace.produced].belongs_high = r.way == direction::up;
+    if (r.trace->consumed != none && r.trace->produced != none) {
+      objects_[r.trace->consumed].belongs_high = r.way == direction::down;
+      objects_[r.trace->produced].belongs_high = r.way == direction::up;
     }
-    const holding* next = r.trace.holdings.begin();
-    for (int i = 0; i < r.trace.stripes.count(); ++i) {
+    const holding* next = r.trace->holdings.begin();
+    for (int i = 0; i < r.trace->stripes.count(); ++i) {
       const int begin = steps().count();
-      add_steps(r.trace.stripes[i], r.run, i == 0);
+      add_steps(r.trace->stripes[i], r.run, i == 0);
       const holding* first = next;
-      for (; next != r.trace.holdings.end() && next->stripe == i; ++next) {
-        hold(r.trace.storages[next->storage].storage, begin, next->during);
+      for (; next != r.trace->holdings.end() && next->stripe == i; ++next) {
+        hold(r.trace->storages[next->storage].storage, begin, next->during);
       }
       for (; first != next; ++first) {
-        hold(r.trace.storages[first->storage].storage, steps().count(), first->after);
+        hold(r.trace->storages[first->storage].storage, steps().count(), first->after);
       }
     }
-    goal_bytes_ = std::max(goal_bytes_, r.trace.sram_bytes);
+    goal_bytes_ = std::max(goal_bytes_, r.trace->sram_bytes);
   }
 
   constexpr memory_layout finish() {
@@ -23039,6 +25870,297 @@ constexpr schedule prefetch(const problem& p, block_chooser& blocks, const memor
 
 }  // namespace carina::npu
 
+// carina/npu/schedule/lessons.hpp
+
+namespace carina::npu {
+
+/// What trial has shown about a budget, beyond the estimates.
+struct lessons {
+  struct squeeze {
+    int task = 0;
+    std::int64_t most_bytes = 0;
+  };
+
+  vector<run> banned{};        ///< These need more than was estimated.
+  vector<run> cores{};         ///< So do streamed runs around these, unless at a higher level.
+  vector<squeeze> squeezed{};  ///< Around these tasks, the allocator needs room to spare.
+  vector<int> reversed{};      ///< The runs of these tasks should go against the usual rule.
+
+  /// An estimate that is far too low is so for much the same run too, and there are many of those.
+  constexpr void note_trace(run r, std::int64_t traced_bytes, std::int64_t budget_bytes) {
+    if (traced_bytes <= budget_bytes) return;
+    banned.push_back(r);
+    if (!r.streamed || traced_bytes <= budget_bytes + budget_bytes / 4) return;
+    const int margin = r.tasks.size() / 8;
+    r.tasks = {r.tasks.begin + margin, r.tasks.end - margin};
+    cores.push_back(r);
+  }
+
+  constexpr bool rule_out(const run& r) const {
+    const auto is_around = [&r](const run& core) {
+      return r.streamed && r.option <= core.option && r.tasks.hull(core.tasks) == r.tasks;
+    };
+    return std::any_of(banned.begin(), banned.end(), [&](const run& b) { return b.same_as(r); }) ||
+           std::any_of(cores.begin(), cores.end(), is_around) ||
+           std::any_of(squeezed.begin(), squeezed.end(), [&](squeeze s) {
+             return r.tasks.contains(s.task) && r.sram_bytes > s.most_bytes;
+           });
+  }
+};
+
+}  // namespace carina::npu
+
+// carina/npu/schedule/run_table.hpp
+
+// Cuts a program into runs by dynamic programming.
+namespace carina::npu {
+
+/// A streamed run can end at any task, at any level and of any length. Few of them could improve on
+/// a cut that is already known, so each is estimated only when bounds fail to rule it out.
+class run_table {
+ public:
+  constexpr run_table(const program& p, const dataflow& flow, menu& m, const target& t,
+                      std::int64_t largest_cached_bytes)
+      : flow_{flow},
+        menu_{m},
+        home_{flow, t.has_cache(), largest_cached_bytes},
+        spill_cycles_(flow.accesses.size()),
+        tasks_(flow.tasks.size()),
+        estimator_{p, flow, m, home_, spill_cycles_},
+        traces_(flow.tasks.size()) {
+    for (int task = 0; task < flow.tasks.count(); ++task) describe(task, t);
+    for (int index = 0; index < flow.storages.count(); ++index) note_ring(index);
+  }
+  run_table(const run_table&) = delete;
+  run_table(run_table&&) = delete;
+  run_table& operator=(const run_table&) = delete;
+  run_table& operator=(run_table&&) = delete;
+  constexpr ~run_table() {
+    for (const vector<known_trace>& of_task : traces_) {
+      for (const known_trace& known : of_task) delete known.result;
+    }
+  }
+
+  constexpr const residence& home() const { return home_; }
+  /// The SRAM that each task needs if nothing is streamed or staged.
+  constexpr std::int64_t plain_bytes(int task) const { return whole_run(task, 0).sram_bytes; }
+  /// With this much SRAM, every task can use its fastest method.
+  constexpr std::int64_t ample_bytes() const { return ample_bytes_; }
+
+  /// The runs with the fewest cycles that each fit in `budget_bytes`, or none. They stream at most
+  /// `longest` tasks together.
+  constexpr vector<run> cheapest(std::int64_t budget_bytes, int longest, const lessons& learnt) {
+    cuts best{budget_bytes, learnt, vector<run>(tasks_.size() + 1),
+              vector<std::int64_t>(tasks_.size() + 1, unreachable)};
+    best.cycles[0] = 0;
+    for (int end = 1; end <= tasks_.count(); ++end) {
+      for (int option = 0; option < menu_.whole(end - 1).count(); ++option)
+        best.offer(whole_run(end - 1, option));
+      const int most = std::min(longest, tasks_[end - 1].streamable);
+      if (most > 0) offer_streamed(end, most, best);
+    }
+    vector<run> runs;
+    if (best.cycles.back() == unreachable) return runs;
+    for (int end = tasks_.count(); end > 0; end = runs.back().tasks.begin)
+      runs.push_back(best.last[end]);
+    std::reverse(runs.begin(), runs.end());
+    return runs;
+  }
+
+  /// The least budget for which `cheapest` finds runs.
+  constexpr std::int64_t least_bytes(int longest) {
+    vector<std::int64_t> peak(tasks_.size() + 1);
+    for (int end = 1; end <= tasks_.count(); ++end) {
+      peak[end] = std::max(peak[end - 1], plain_bytes(end - 1));
+      for (int level = menu::levels - 1; level >= 0; --level) {
+        int reach = std::min({longest, tasks_[end - 1].streamable, menu::longest_run_at(level)});
+        while (reach > 0 && peak[end - reach] >= peak[end]) --reach;
+        if (reach == 0) continue;
+        const vector<estimate>& known = estimates(end, level, reach, peak[end] - 1);
+        for (int length = 1; length <= std::min(reach, known.count()); ++length) {
+          const std::int64_t needed = std::max(peak[end - length], known[length - 1].sram_bytes);
+          peak[end] = std::min(peak[end], needed);
+        }
+      }
+    }
+    return peak.back();
+  }
+
+  /// It lasts as long as the table, since most runs recur from one budget to the next.
+  constexpr const trace& trace_of(const run& r, direction way) {
+    const played_run wanted{r, way};
+    vector<known_trace>& known = traces_[r.tasks.begin];
+    for (const known_trace& each : known) {
+      if (each.played == wanted) return *each.result;
+    }
+    return *known.push_back({wanted, new trace{trace_run(flow_, menu_, home_, r, way)}}).result;
+  }
+
+ private:
+  static constexpr std::int64_t unreachable = INT64_MAX / 2;
+
+  struct known_trace {
+    played_run played{};
+    const trace* result = nullptr;
+  };
+
+  struct task_facts {
+    std::int64_t held_bytes = 0;     ///< Feature maps in SRAM, if it computes all its rows at once.
+    std::int64_t spill_cycles = 0;   ///< Lost to feature maps that are out of the cache.
+    std::int64_t fastest_bytes = 0;  ///< The SRAM past which streaming is no gain.
+    int streamable = 0;              ///< How many tasks in a row, up to this one, can stream.
+    /// A run from here to `ring_end` or beyond may make a ring of the task's output, and so save
+    /// `ring_cycles` of the spill.
+    int ring_end = 0;
+    std::int64_t ring_cycles = 0;
+  };
+
+  struct estimate {
+    std::int64_t sram_bytes = 0;  ///< `unreachable` if its tasks need no more when they are whole.
+    std::int64_t cycles = 0;
+  };
+  /// The runs of one level that end at one task, shortest first.
+  struct family {
+    vector<estimate> runs{};
+    std::int64_t floor_bytes = 0;  ///< Of any longer one.
+  };
+
+  /// For each number of tasks, the best way found to run them.
+  struct cuts {
+    std::int64_t budget_bytes;
+    const lessons& learnt;
+    vector<run> last;
+    vector<std::int64_t> cycles;
+
+    constexpr void offer(const run& r) {
+      const std::int64_t total = cycles[r.tasks.begin] + r.cycles;
+      if (r.sram_bytes > budget_bytes || total >= cycles[r.tasks.end] || learnt.rule_out(r)) return;
+      cycles[r.tasks.end] = total;
+      last[r.tasks.end] = r;
+    }
+  };
+
+  constexpr run whole_run(int task, int option) const {
+    const method& m = menu_.whole(task)[option];
+    return {{task, task + 1},
+            false,
+            option,
+            tasks_[task].held_bytes + m.staging_bytes,
+            tasks_[task].spill_cycles + m.cycles};
+  }
+
+  constexpr void describe(int task, const target& t) {
+    task_facts& facts = tasks_[task];
+    facts.held_bytes = home_.held_before(task);
+    for (const access& a : flow_.accesses_of(task)) {
+      const storage& s = flow_.storages[a.storage];
+      if (a.writes()) facts.held_bytes += home_.growth_bytes(a);
+      if (home_.in_sram(a.storage) || s.visible) continue;
+      const layout l = prefers_bricks(s) ? layout::bricks : layout::nhwc;
+      facts.spill_cycles += spill_cycles_[&a - flow_.accesses.data()] =
+          menu_.penalty(a, {l, t.mode.arena_port});
+    }
+    const std::int64_t fastest = facts.held_bytes + menu_.whole(task).back().staging_bytes;
+    ample_bytes_ = std::max(ample_bytes_, fastest);
+    facts.fastest_bytes = facts.spill_cycles > 0 ? unreachable : fastest;
+    if (flow_.tasks[task].streams) facts.streamable = tasks_[task - 1].streamable + 1;
+  }
+
+  constexpr void note_ring(int index) {
+    const storage& s = flow_.storages[index];
+    if (!flow_.can_be_ring(index, s.life)) return;
+    task_facts& writer = tasks_[s.life.begin];
+    writer.ring_end = s.life.end;
+    for (const int a : s.accesses) writer.ring_cycles += spill_cycles_[a];
+  }
+
+  constexpr void offer_streamed(int end, int most, cuts& best) {
+    menu_.prepare_stripes();
+    // For each length, the fewest cycles apart from those of the run's own stripes.
+    std::int64_t others[menu::longest_run + 1]{};
+    std::int64_t spill = 0;
+    for (int length = 1; length <= most; ++length) {
+      const task_facts& first = tasks_[end - length];
+      spill += first.spill_cycles - (first.ring_end <= end ? first.ring_cycles : 0);
+      others[length] = best.cycles[end - length] + spill;
+    }
+    offer_levels({0, menu::priced_levels}, {end - most, end}, others, best);
+    offer_levels({menu::priced_levels, menu::levels}, {end - most, end}, others, best);
+  }
+
+  /// A run counts only if it needs less SRAM than it did at the levels before.
+  constexpr void offer_levels(interval levels, interval tasks, const std::int64_t* others,
+                              cuts& best) {
+    const int end = tasks.end;
+    const int most = std::min(tasks.size(), menu::longest_run_at(levels.begin));
+    std::int64_t to_beat[menu::longest_run + 1]{};
+    std::fill_n(to_beat, most + 1, unreachable);
+    for (int level = levels.begin, hopeful = most; level < levels.end; ++level) {
+      const menu::totals* const upto = menu_.striped_totals(level) + end;
+      const auto is_faster = [&](int length) {
+        return others[length] + upto->cycles - upto[-length].cycles < best.cycles[end];
+      };
+      // Priced levels only get slower, so a length that is hopeless stays so.
+      if (level >= menu::priced_levels) hopeful = most;
+      while (hopeful > 0 && !is_faster(hopeful)) --hopeful;
+      int reach = hopeful;
+      while (reach > 0 && (upto->staging_bytes - upto[-reach].staging_bytes > best.budget_bytes ||
+                           !is_faster(reach)))
+        --reach;
+      const bool is_new = level == levels.begin || upto->changes > upto[-reach].changes;
+      if (reach > 0 && is_new) offer_level(level, {end - reach, end}, to_beat, best);
+    }
+  }
+
+  constexpr void offer_level(int level, interval tasks, std::int64_t* to_beat, cuts& best) {
+    const int end = tasks.end;
+    const vector<estimate>& known = estimates(end, level, tasks.size(), best.budget_bytes);
+    for (int length = 1, most = std::min(tasks.size(), known.count()); length <= most; ++length) {
+      const auto [sram_bytes, cycles] = known[length - 1];
+      if (sram_bytes > best.budget_bytes || sram_bytes >= to_beat[length]) continue;
+      to_beat[length] = sram_bytes;
+      if (best.cycles[end - length] + cycles < best.cycles[end])
+        best.offer({{end - length, end}, true, level, sram_bytes, cycles});
+    }
+  }
+
+  /// Covers at least the runs of up to `reach` tasks that could fit in `most_bytes`.
+  constexpr const vector<estimate>& estimates(int end, int level, int reach,
+                                              std::int64_t most_bytes) {
+    menu_.prepare_stripes();
+    families_.resize(tasks_.size() * menu::levels);
+    family& known = families_[std::ptrdiff_t{end - 1} * menu::levels + level];
+    if (known.runs.count() >= reach || known.floor_bytes > most_bytes) return known.runs;
+    // The estimator starts afresh, so each return to a family should take it much further.
+    const int least = 2 * known.runs.count();
+    const int most =
+        std::min({std::max(reach, least), tasks_[end - 1].streamable, menu::longest_run});
+    known.runs.clear();
+    estimator_.start(end, level);
+    std::int64_t whole_bytes = 0;
+    for (int length = 1; length <= most; ++length) {
+      const run r = estimator_.grow();
+      whole_bytes = std::max(whole_bytes, tasks_[end - length].fastest_bytes);
+      known.runs.push_back({r.sram_bytes < whole_bytes ? r.sram_bytes : unreachable, r.cycles});
+      known.floor_bytes = estimator_.floor_bytes();
+      if (length >= least && known.floor_bytes > most_bytes) break;
+    }
+    return known.runs;
+  }
+
+  const dataflow& flow_;
+  menu& menu_;
+  residence home_;
+  vector<std::int64_t> spill_cycles_;  ///< For each access, if its storage is out of the cache.
+  vector<task_facts> tasks_;
+  detail::run_estimator estimator_;
+  vector<vector<known_trace>> traces_;  ///< By first task.
+  vector<family> families_;             ///< By last task and level.
+  std::int64_t ample_bytes_ = 0;
+};
+
+}  // namespace carina::npu
+
 // carina/npu/isa/command_table.hpp
 
 namespace carina::npu::isa {
@@ -23462,6 +26584,12 @@ struct kernel {
            (mixes_channels(operation) ? ifm.shape.c : 1);
   }
 
+  /// Its `work`, with the elements and the bytes of streams that it reads.
+  constexpr double steps() const {
+    const auto streams = static_cast<double>(weight_bytes() + scales[0].length + scales[1].length);
+    return work() + static_cast<double>(ifm.shape.elements()) + streams * blocks().h * blocks().w;
+  }
+
   /// How many blocks the output has along each axis.
   constexpr extent blocks() const {
     return {ceil_div(ofm.shape.h, block.h), ceil_div(ofm.shape.w, block.w),
@@ -23496,6 +26624,10 @@ struct transfer {
   constexpr bool indexed() const { return from.indexed || to.indexed; }
   constexpr std::int64_t pieces() const { return std::int64_t{rows} * planes; }
   constexpr std::int64_t size_bytes() const { return pieces() * from.length; }
+  /// A step for each piece and for each byte.
+  constexpr double steps() const {
+    return static_cast<double>(pieces()) * static_cast<double>(from.length + 1);
+  }
   /// How many rows of a plane a side can reach.
   constexpr int rows_of(const transfer_side& side) const {
     return side.indexed ? max_index + 1 : rows;
@@ -24156,9 +27288,11 @@ class decoder {
     } else if (starts_kernel()) {
       kernel_ = npu_.is_u85() ? u85_reader{registers_, npu_}.read_kernel(command_)
                               : u55_reader{registers_, npu_}.read_kernel(command_);
+      if (outcome()) count(kernel_.steps());
     } else if (command_.code == opcode::dma_start) {
       transfer_ = npu_.is_u85() ? u85_reader{registers_, npu_}.read_transfer()
                                 : u55_reader{registers_, npu_}.read_transfer();
+      count(transfer_.steps());
     } else {
       stopped_ = command_.code == opcode::stop;
     }
@@ -24184,13 +27318,23 @@ class decoder {
   constexpr const isa::kernel& kernel() const { return kernel_; }
   /// The latest DMA.
   constexpr const isa::transfer& transfer() const { return transfer_; }
+  /// Of all the operations so far.
+  constexpr double steps() const { return steps_; }
   /// What is wrong with the command at `at()`, if anything.
   constexpr const status& outcome() const { return registers_.fault(); }
 
  private:
+  /// Minutes of work for the largest NPU. It keeps counts of bytes and cycles within 64 bits.
+  static constexpr double max_steps = 1e15;
+
   constexpr bool reject(const auto&... parts) {
     registers_.reject(parts...);
     return false;
+  }
+
+  constexpr void count(double steps) {
+    steps_ += steps;
+    if (steps_ > max_steps) reject("the stream asks for more than the limit of 10^15 steps");
   }
 
   constexpr bool fetch() {
@@ -24223,6 +27367,7 @@ class decoder {
   register_file registers_{npu_.product};
   position at_{};
   int end_ = 0;
+  double steps_ = 0;
   bool stopped_ = false;
   isa::command command_{};
   isa::kernel kernel_{};
@@ -24656,16 +27801,31 @@ struct candidate {
   vector<std::pair<std::int64_t, int>> at_peak{};  ///< As in `memory_layout`.
   /// Every budget from this one up to the one asked for gives the same schedule.
   std::int64_t same_from_bytes = 0;
+  int version = 0;  ///< Of the program.
 };
 
 /// The result for a budget depends on no earlier call.
 class planner {
  public:
-  constexpr planner(const problem& p, int most_buffers)
+  /// The runs that the estimates favour for a budget, before any is traced or laid out.
+  struct draft {
+    planner* author = nullptr;
+    run_table* table = nullptr;
+    std::int64_t budget_bytes = 0;
+    int longest_run = 0;
+    vector<run> runs{};
+    std::int64_t cycles = INT64_MAX;
+  };
+
+  constexpr planner(const npu::problem& p, int most_buffers)
       : problem_{p},
         blocks_{p.program, p.target, p.effort},
         menu_{p.program, p.flow, p.target, most_buffers, blocks_} {
     table_for(INT64_MAX);
+    for (int task = 0; task < p.flow.tasks.count(); ++task) {
+      plain_bytes_ = std::max(plain_bytes_, plain_bytes(task));
+      ample_cycles_ += menu_.whole(task).back().cycles;
+    }
   }
   planner(const planner&) = delete;
   planner(planner&&) = delete;
@@ -24675,57 +27835,76 @@ class planner {
     for (const run_table* table : tables_) delete table;
   }
 
+  constexpr const npu::problem& problem() const { return problem_; }
   constexpr const menu& methods() const { return menu_; }
-  /// The SRAM that each task needs if nothing is streamed or staged.
+  /// The SRAM that a task needs if nothing is streamed or staged, and the most that any does.
   constexpr std::int64_t plain_bytes(int task) const { return tables_[0]->plain_bytes(task); }
+  constexpr std::int64_t plain_bytes() const { return plain_bytes_; }
   /// With this much, no task is streamed or short of room for its weights.
   constexpr std::int64_t ample_bytes() const { return tables_[0]->ample_bytes(); }
+  /// The estimate for such a budget.
+  constexpr std::int64_t ample_cycles() const { return ample_cycles_; }
   /// No schedule can use more.
   constexpr std::int64_t most_bytes() const {
-    return 2 * (tables_[0]->ample_bytes() + menu_.constant_bytes()) + 4096;
+    return 2 * (ample_bytes() + menu_.constant_bytes()) + 4096;
   }
   /// No schedule is expected to need less.
   constexpr std::int64_t least_bytes() {
     if (problem_.target.has_cache()) return 0;
-    tables_[0]->add_streamed_runs(longest_run());
-    return tables_[0]->least_bytes();
+    if (least_bytes_ == none) least_bytes_ = tables_[0]->least_bytes(longest_run());
+    return least_bytes_;
   }
 
-  /// The budget must be at least `least_bytes`. Estimates guide the search, so the result may
-  /// exceed it.
-  constexpr candidate plan(std::int64_t budget_bytes) {
-    return plan(best_table(budget_bytes), budget_bytes);
+  /// The budget must be at least `least_bytes`. With a cache, it tries leaving ever smaller
+  /// storages in the arena, for as long as that helps.
+  constexpr draft draft_for(std::int64_t budget_bytes) {
+    const int longest = budget_bytes < ample_bytes() ? longest_run() : 0;
+    if (longest == 0 || !problem_.target.has_cache())
+      return draft_from(*tables_[0], budget_bytes, longest);
+    draft best;
+    for (std::int64_t largest = budget_bytes;;) {
+      run_table& table = table_for(largest);
+      draft trial = draft_from(table, budget_bytes, longest);
+      if (!best.runs.empty() && trial.cycles >= best.cycles) return best;
+      best = std::move(trial);
+      if (largest == 0) return best;
+      largest = std::min(largest, 2 * table.home().largest_cached_bytes() - 1) / 2;
+    }
   }
 
-  /// For a new planner, and a budget that covers every task's `plain_bytes`.
-  constexpr candidate plan_unstreamed(std::int64_t budget_bytes) {
-    return plan(*tables_[0], budget_bytes);
-  }
+  constexpr draft unstreamed_draft() { return draft_from(*tables_[0], plain_bytes_, 0); }
 
- private:
-  constexpr candidate plan(const run_table& table, std::int64_t budget_bytes) {
+  /// Estimates guide the search, so the result may exceed the draft's budget.
+  constexpr candidate plan(const draft& asked) {
     lessons learnt;
-    arrangement best = arrange(table, budget_bytes, learnt);
+    arrangement best = arrange(asked, learnt);
     for (int retry = 0; retry < (problem_.effort == 0 ? 0 : 4); ++retry) {
-      if (!improve(best, table, budget_bytes, learnt, retry % 2 == 0)) break;
+      if (!improve(best, asked, learnt, retry % 2 == 0)) break;
     }
     const memory_layout& memory = layouts_[best.layout].memory;
-    candidate made{prefetch(problem_, blocks_, memory, budget_bytes)};
+    candidate made{prefetch(problem_, blocks_, memory, asked.budget_bytes)};
     made.sram_bytes = made.schedule.sram_bytes(problem_.target);
     // What is fetched ahead fills the gaps, so they are no loss.
     made.lower_bound_bytes =
         made.sram_bytes > best.sram_bytes ? made.sram_bytes : memory.lower_bound_bytes;
     made.at_peak = memory.at_peak;
-    made.same_from_bytes = std::max(made.sram_bytes, best.needed_bytes);
+    // With a cache, another budget below the ample one may leave other storages in the arena.
+    const std::int64_t same_homes_from =
+        problem_.target.has_cache() ? std::min(asked.budget_bytes, ample_bytes()) : 0;
+    made.same_from_bytes = std::max({made.sram_bytes, best.needed_bytes, same_homes_from});
+    made.version = problem_.version;
     measure(made);
+    forget_layouts_but(best.layout);
     return made;
   }
 
+ private:
   struct known_layout {
     const run_table* table = nullptr;
     vector<played_run> runs{};
     vector<layout> layouts{};
     memory_layout memory{};
+    int last_plan = 0;  ///< That chose it, counting from 1.
   };
   struct arrangement {
     int layout = none;  ///< In `layouts_`.
@@ -24734,16 +27913,16 @@ class planner {
     std::int64_t needed_bytes = 0;  ///< The least budget that leads to it.
   };
 
-  constexpr arrangement arrange(const run_table& table, std::int64_t budget_bytes,
-                                lessons& learnt) {
-    const vector<traced_run> runs = fitting_runs(table, budget_bytes, learnt);
+  constexpr arrangement arrange(const draft& asked, lessons& learnt) {
+    const residence& home = asked.table->home();
+    const vector<traced_run> runs = fitting_runs(asked, learnt);
     if (runs.empty()) return {};
     arrangement made;
     known_layout wanted{
-        &table, {}, choose_layouts(table.home(), runs, budget_bytes, learnt, made.needed_bytes)};
+        asked.table, {}, choose_layouts(home, runs, asked.budget_bytes, learnt, made.needed_bytes)};
     for (const traced_run& r : runs) {
       wanted.runs.push_back(r);
-      made.traced_bytes = std::max(made.traced_bytes, r.trace.sram_bytes);
+      made.traced_bytes = std::max(made.traced_bytes, r.trace->sram_bytes);
     }
     const known_layout* const known =
         std::find_if(layouts_.begin(), layouts_.end(), [&](const known_layout& l) {
@@ -24751,7 +27930,7 @@ class planner {
         });
     made.layout = static_cast<int>(known - layouts_.begin());
     if (known == layouts_.end()) {
-      wanted.memory = lay_out(problem_, menu_, table.home(), runs, wanted.layouts);
+      wanted.memory = lay_out(problem_, menu_, home, runs, wanted.layouts);
       layouts_.push_back(std::move(wanted));
     }
     made.sram_bytes = layouts_[made.layout].memory.schedule.sram_bytes(problem_.target);
@@ -24760,8 +27939,8 @@ class planner {
 
   /// If the allocator overshot the budget, reverses or squeezes the run where it did so. Returns
   /// whether there was anything to mend.
-  constexpr bool improve(arrangement& best, const run_table& table, std::int64_t budget_bytes,
-                         lessons& learnt, bool squeeze) {
+  constexpr bool improve(arrangement& best, const draft& asked, lessons& learnt, bool squeeze) {
+    const std::int64_t budget_bytes = asked.budget_bytes;
     const std::int64_t excess = best.sram_bytes - std::max(budget_bytes, best.traced_bytes);
     if (excess <= 0) return false;
     const known_layout& old = layouts_[best.layout];
@@ -24775,7 +27954,7 @@ class planner {
     } else {
       trial.reversed.push_back(task);
     }
-    const arrangement other = arrange(table, budget_bytes, trial);
+    const arrangement other = arrange(asked, trial);
     if (other.sram_bytes <= best.sram_bytes) {
       best = other;
       learnt = std::move(trial);
@@ -24784,7 +27963,7 @@ class planner {
     return true;
   }
 
-  constexpr int longest_run() const { return problem_.effort == 0 ? 8 : 64; }
+  constexpr int longest_run() const { return problem_.effort == 0 ? 8 : menu::longest_run; }
 
   constexpr run_table& table_for(std::int64_t largest_cached_bytes) {
     std::int64_t largest = 0;
@@ -24799,39 +27978,37 @@ class planner {
   }
 
   /// With a cache, tries leaving ever smaller storages in the arena, for as long as that helps.
-  constexpr const run_table& best_table(std::int64_t budget_bytes) {
-    const run_table* best = nullptr;
-    std::int64_t fewest = INT64_MAX;
-    for (std::int64_t largest = problem_.target.has_cache() ? budget_bytes : INT64_MAX;;
-         largest /= 2) {
-      run_table& table = table_for(largest);
-      const bool ample = budget_bytes >= tables_[0]->ample_bytes();
-      if (!ample) table.add_streamed_runs(longest_run());
-      if (ample || !problem_.target.has_cache()) return table;
-      const vector<run> runs = table.cheapest(budget_bytes, {});
-      std::int64_t cycles = runs.empty() ? INT64_MAX : 0;
-      for (const run& r : runs) cycles += r.cycles;
-      if (best != nullptr && cycles >= fewest) return *best;
-      if (cycles < fewest) std::tie(best, fewest) = std::pair{&table, cycles};
-      if (largest == 0) return table;
-      largest = std::min(largest, 2 * table.home().largest_cached_bytes() - 1);
-    }
+  constexpr draft draft_from(run_table& table, std::int64_t budget_bytes, int longest) {
+    draft made{this, &table, budget_bytes, longest, table.cheapest(budget_bytes, longest, {})};
+    if (!made.runs.empty()) made.cycles = 0;
+    for (const run& r : made.runs) made.cycles += r.cycles;
+    return made;
+  }
+
+  /// Nearby budgets often share a layout, so those of the last few plans are kept.
+  constexpr void forget_layouts_but(int used) {
+    ++plans_;
+    layouts_[used].last_plan = plans_;
+    layouts_.erase_if(
+        [this](const known_layout& l) { return l.last_plan <= std::max(plans_ - 4, 0); });
   }
 
   /// Traces the cheapest runs, and tries again without those that turn out not to fit.
-  constexpr vector<traced_run> fitting_runs(const run_table& table, std::int64_t budget_bytes,
-                                            lessons& learnt) const {
+  constexpr vector<traced_run> fitting_runs(const draft& asked, lessons& learnt) const {
+    const std::int64_t budget_bytes = asked.budget_bytes;
     vector<traced_run> best;
     std::int64_t least_peak = INT64_MAX;
     for (int attempt = 0; attempt < (problem_.effort == 0 ? 1 : 8) && least_peak > budget_bytes;
          ++attempt) {
-      const vector<run> runs = table.cheapest(budget_bytes, learnt);
+      vector<run> runs = asked.runs;
+      if (std::any_of(runs.begin(), runs.end(), [&](const run& r) { return learnt.rule_out(r); }))
+        runs = asked.table->cheapest(budget_bytes, asked.longest_run, learnt);
       if (runs.empty()) break;
-      vector<traced_run> traced = trace_all(table.home(), runs, learnt);
+      vector<traced_run> traced = trace_all(*asked.table, runs, learnt);
       std::int64_t peak = 0;
       for (const traced_run& r : traced) {
-        peak = std::max(peak, r.trace.sram_bytes);
-        if (r.trace.sram_bytes > budget_bytes) learnt.banned.push_back(r.run);
+        peak = std::max(peak, r.trace->sram_bytes);
+        learnt.note_trace(r.run, r.trace->sram_bytes, budget_bytes);
       }
       if (peak < least_peak) std::tie(best, least_peak) = std::pair{std::move(traced), peak};
     }
@@ -24839,25 +28016,24 @@ class planner {
   }
 
   /// Each run goes the way in which its output can follow the input that it consumes.
-  constexpr vector<traced_run> trace_all(const residence& home, const vector<run>& runs,
+  constexpr vector<traced_run> trace_all(run_table& table, const vector<run>& runs,
                                          const lessons& learnt) const {
     vector<bool> lies_low(problem_.flow.storages.size());
     vector<traced_run> traced;
     for (const run& r : runs) {
-      traced_run& added =
-          traced.push_back({{r}, trace_run(problem_.flow, menu_, home, r, direction::down)});
-      bool up = added.trace.consumed != none && lies_low[added.trace.consumed];
+      traced_run& added = traced.push_back({{r}, &table.trace_of(r, direction::down)});
+      bool up = added.trace->consumed != none && lies_low[added.trace->consumed];
       for (const int task : learnt.reversed) up = up != r.tasks.contains(task);
-      if (r.streamed && (up || added.trace.sram_bytes > r.sram_bytes + r.sram_bytes / 16)) {
+      if (r.streamed && (up || added.trace->sram_bytes > r.sram_bytes + r.sram_bytes / 16)) {
         // Where a storage is partly written already, only one direction can extend it gradually.
-        trace upward = trace_run(problem_.flow, menu_, home, r, direction::up);
-        const std::int64_t saving = added.trace.sram_bytes - upward.sram_bytes;
+        const trace& upward = table.trace_of(r, direction::up);
+        const std::int64_t saving = added.trace->sram_bytes - upward.sram_bytes;
         up = saving > (up ? -r.sram_bytes : r.sram_bytes) / 16;
-        if (up) added.trace = std::move(upward);
+        if (up) added.trace = &upward;
       }
       if (up) added.way = direction::up;
-      if (added.trace.consumed != none && added.trace.produced != none) {
-        lies_low[added.trace.produced] = added.way == direction::down;
+      if (added.trace->consumed != none && added.trace->produced != none) {
+        lies_low[added.trace->produced] = added.way == direction::down;
       }
     }
     return traced;
@@ -24873,9 +28049,9 @@ class planner {
     vector<int> ring_rows(flow.storages.size());
     for (const traced_run& r : runs) {
       run_of_task.resize(r.run.tasks.end, run_bytes.count());
-      run_bytes.push_back(r.trace.sram_bytes);
+      run_bytes.push_back(r.trace->sram_bytes);
       needed_bytes = std::max(needed_bytes, r.run.sram_bytes);
-      for (const storage_trace& s : r.trace.storages) ring_rows[s.storage] = s.ring_rows;
+      for (const storage_trace& s : r.trace->storages) ring_rows[s.storage] = s.ring_rows;
     }
     for (const lessons::squeeze s : learnt.squeezed) run_bytes[run_of_task[s.task]] = budget_bytes;
     vector<layout> layouts;
@@ -24913,281 +28089,479 @@ class planner {
     c.flash_bytes += constants.size_bytes();
   }
 
-  const problem& problem_;
+  npu::problem problem_;
   block_chooser blocks_;
   menu menu_;
   vector<run_table*> tables_;  ///< The first keeps everything in SRAM that can be.
   vector<known_layout> layouts_;
+  int plans_ = 0;
+  std::int64_t plain_bytes_ = 0;
+  std::int64_t ample_cycles_ = 0;
+  std::int64_t least_bytes_ = none;
+};
+
+}  // namespace carina::npu
+
+// carina/npu/search/ladder.hpp
+
+namespace carina::npu {
+
+/// The budgets of SRAM that a search may try, least first. They do not depend on the user's limit,
+/// so raising the limit only adds schedules to choose from.
+class ladder {
+ public:
+  /// Rungs are closest where streaming makes each one count, and stand exactly at what the largest
+  /// tasks need, since one byte less than that forces stripes.
+  constexpr explicit ladder(const planner& p) : coarse_{p.problem().effort == 0} {
+    add_tasks(p);
+    for (std::int64_t budget = 0; budget < p.most_bytes();) {
+      budgets_.push_back(budget);
+      const int full_fineness = budget < p.plain_bytes() ? 16 : 8;
+      budget = round_up(budget + budget / (coarse_ ? 2 : full_fineness) + 1, address_alignment);
+    }
+    for (std::int64_t power = least_landmark; !coarse_ && power < p.most_bytes(); power *= 2) {
+      budgets_.push_back(power);
+      if (power + power / 2 < p.most_bytes()) budgets_.push_back(power + power / 2);
+    }
+    budgets_.push_back(p.most_bytes());
+    std::sort(budgets_.begin(), budgets_.end());
+    budgets_.resize(std::unique(budgets_.begin(), budgets_.end()) - budgets_.begin());
+  }
+
+  constexpr int count() const { return budgets_.count(); }
+  constexpr std::int64_t operator[](int rung) const { return budgets_[rung]; }
+
+  /// The first rung with at least this much, or else the top one.
+  constexpr int first_from(std::int64_t size_bytes) const {
+    return static_cast<int>(std::lower_bound(budgets_.begin(), budgets_.end() - 1, size_bytes) -
+                            budgets_.begin());
+  }
+
+  /// Landmarks are the two ends and the sizes in which memories come: 256, 384, 512 KiB and so on.
+  constexpr bool is_landmark(int rung) const {
+    if (coarse_ || rung == 0 || rung == count() - 1) return true;
+    const auto budget = static_cast<std::uint64_t>(budgets_[rung]);
+    return budget >= least_landmark && budget >> std::countr_zero(budget) <= 3;
+  }
+
+  /// The rung just under a planner's least budget stands for that budget.
+  constexpr int lowest_for(planner& p) const {
+    return std::max(first_from(p.least_bytes() + 1) - 1, 0);
+  }
+
+  /// The planner's draft for a rung, which has no runs if the rung is too low.
+  constexpr planner::draft draft_at(int rung, planner& p) const {
+    if (budgets_[rung] >= p.plain_bytes()) return p.draft_for(budgets_[rung]);
+    if (rung < lowest_for(p)) return {};
+    return p.draft_for(std::max(budgets_[rung], p.least_bytes()));
+  }
+
+ private:
+  static constexpr int least_landmark = 1024;
+
+  constexpr void add_tasks(const planner& p) {
+    for (int task = 0; task < p.problem().flow.tasks.count(); ++task)
+      budgets_.push_back(p.plain_bytes(task));
+    std::sort(budgets_.begin(), budgets_.end());
+    std::reverse(budgets_.begin(), budgets_.end());
+    std::int64_t above = INT64_MAX;
+    budgets_.erase_if([&](std::int64_t budget) {
+      if (budget >= above - above / 50 || (coarse_ && budget < p.plain_bytes())) return true;
+      above = budget;
+      return false;
+    });
+  }
+
+  bool coarse_;
+  vector<std::int64_t> budgets_;
+};
+
+}  // namespace carina::npu
+
+// carina/npu/search/goals.hpp
+
+// What each goal chooses when SRAM has no limit.
+namespace carina::npu {
+
+/// The least SRAM that comes within 1% of the fewest cycles, for at most 5% more flash.
+constexpr candidate nearly_fastest(planner& p) {
+  // Weighing up streamed runs, and several budgets, would triple constant evaluation's work.
+  if (p.problem().effort == 0) return p.plan(p.unstreamed_draft());
+  const ladder rungs{p};
+  candidate best = p.plan(rungs.draft_at(rungs.count() - 1, p));
+  const std::int64_t most_cycles = best.cycles + best.cycles / 100;
+  const std::int64_t most_flash = best.flash_bytes + best.flash_bytes / 20;
+  const auto is_good = [&](int rung) {
+    candidate c = p.plan(rungs.draft_at(rung, p));
+    const bool good = c.cycles <= most_cycles && c.flash_bytes <= most_flash;
+    if (good && c.sram_bytes < best.sram_bytes) best = std::move(c);
+    return good;
+  };
+  int bad = rungs.first_from(p.plain_bytes());
+  int good = rungs.first_from(best.same_from_bytes);
+  if (is_good(bad)) {
+    good = bad;
+    bad = rungs.lowest_for(p) - 1;
+  }
+  while (good - bad > 1) {
+    const int middle = (good + bad) / 2;
+    (is_good(middle) ? good : bad) = middle;
+  }
+  return best;
+}
+
+/// Each further multiple of the ideal cycles or flash must save 2% of the memory. Beyond what is
+/// tolerated, hardly any saving is worth it.
+constexpr double size_score(const candidate& c, const menu& methods) {
+  const auto penalty = [](std::int64_t amount, std::int64_t ideal, double tolerated) {
+    const double ratio = static_cast<double>(amount) / static_cast<double>(ideal);
+    const double beyond = std::max(ratio - tolerated, 0.0);
+    return 0.02 * ratio + 0.25 * beyond * beyond;
+  };
+  return math::log(static_cast<double>(c.schedule.arena_bytes + c.schedule.cache_bytes + 1)) +
+         penalty(c.cycles, methods.ideal_cycles(), 4.5) +
+         penalty(c.flash_bytes, methods.ideal_flash_bytes(), 2.25);
+}
+
+/// The least memory, short of where a little less costs a great deal of time or flash.
+constexpr candidate nearly_smallest(planner& p) {
+  const ladder rungs{p};
+  const auto score = [&p](const candidate& c) { return size_score(c, p.methods()); };
+  const bool cached = p.problem().target.has_cache();
+  const int first = cached ? rungs.first_from(p.plain_bytes() / 16) : rungs.lowest_for(p);
+  const int last = std::min(first + (p.problem().effort == 0 ? 1 : 16), rungs.count() - 1);
+  candidate best = p.plan(rungs.draft_at(first, p));
+  for (int rung = first + 1; rung <= last; ++rung) {
+    // A schedule that fills the rung below could not win even at ideal speed and size.
+    const candidate hoped{
+        .schedule = {.arena_bytes = best.schedule.arena_bytes + best.schedule.cache_bytes -
+                                    best.sram_bytes + rungs[rung - 1]},
+        .cycles = p.methods().ideal_cycles(),
+        .flash_bytes = p.methods().ideal_flash_bytes()};
+    if (score(hoped) >= score(best)) break;
+    candidate c = p.plan(rungs.draft_at(rung, p));
+    if (score(c) < score(best)) best = std::move(c);
+  }
+  return best;
+}
+
+}  // namespace carina::npu
+
+// carina/npu/search/version_planners.hpp
+
+namespace carina::npu {
+
+/// The planners for the two versions of a program, which may be the same one.
+/// Each is made when it is first needed.
+class version_planners {
+ public:
+  constexpr version_planners(const problem& plain, const problem& frugal, int most_buffers)
+      : problems_{plain, frugal}, most_buffers_{most_buffers} {}
+  version_planners(const version_planners&) = delete;
+  version_planners(version_planners&&) = delete;
+  version_planners& operator=(const version_planners&) = delete;
+  version_planners& operator=(version_planners&&) = delete;
+  constexpr ~version_planners() {
+    for (const planner* each : made_) delete each;
+  }
+
+  constexpr bool differ() const { return &problems_[0].program != &problems_[1].program; }
+  constexpr planner& plain() { return planner_for(0); }
+  constexpr planner& frugal() { return planner_for(differ() ? 1 : 0); }
+
+ private:
+  constexpr planner& planner_for(int version) {
+    if (made_[version] == nullptr) made_[version] = new planner{problems_[version], most_buffers_};
+    return *made_[version];
+  }
+
+  problem problems_[2];
+  int most_buffers_;
+  planner* made_[2]{};
+};
+
+}  // namespace carina::npu
+
+// carina/npu/search/trade_off.hpp
+
+namespace carina::npu {
+
+/// Whether `cycles` are more than `fewest` by more than that share of it.
+constexpr bool exceeds(std::int64_t cycles, std::int64_t fewest, double share) {
+  return static_cast<double>(cycles) > (1 + share) * static_cast<double>(fewest);
+}
+
+/// The cycles that each rung of the ladder leads to, found out only where they are asked for.
+///
+/// Where the curve is flat, its rungs differ by little but chance, so most are left out: a stretch
+/// between two landmarks is halved only for as long as its ends differ. Which rungs remain, and
+/// which version of the program each one gets, depends on no limit.
+class trade_off {
+ public:
+  /// The measures of a rung's schedule.
+  struct point {
+    std::int64_t sram_bytes = 0;
+    std::int64_t cycles = 0;
+    std::int64_t flash_bytes = 0;
+  };
+  static constexpr std::int64_t too_low = INT64_MAX;
+
+  constexpr explicit trade_off(version_planners& planners)
+      : planners_{planners}, rungs_{planners.plain()}, known_(rungs_.count()) {
+    const planner& plain = planners.plain();
+    // A task takes about as long to plan as 32 rows, and a row as 512 bytes of weights.
+    std::int64_t work = plain.methods().constant_bytes() / 512;
+    for (const work_item& task : plain.problem().flow.tasks) work += 32 + task.rows;
+    is_small_ = work <= 72 * 32;
+  }
+
+  constexpr const ladder& rungs() const { return rungs_; }
+
+  /// Calls `visit(rung)` for the rungs that remain from `top` down, for as long as it returns true.
+  constexpr void descend(int top, auto visit) {
+    const auto visit_if_wanted = [&](int rung) {
+      return rung > top || (estimate(rung) != too_low && visit(rung));
+    };
+    int high = top;
+    while (!rungs_.is_landmark(high)) ++high;
+    while (visit_if_wanted(high) && high > 0) {
+      int low = high - 1;
+      while (!rungs_.is_landmark(low)) --low;
+      if (!descend_between(low, high, top, visit_if_wanted)) return;
+      high = low;
+    }
+  }
+
+  /// The cycles by the drafts alone, or `too_low` if there is none.
+  constexpr std::int64_t estimate(int rung) {
+    rung_facts& facts = known_[rung];
+    if (!std::exchange(facts.drafted, true)) {
+      facts.first = rungs_.draft_at(rung, planners_.plain());
+      if (is_cramped(facts.first)) facts.second = rungs_.draft_at(rung, planners_.frugal());
+      if (facts.second.cycles < facts.first.cycles) std::swap(facts.first, facts.second);
+    }
+    return facts.first.cycles;
+  }
+
+  /// By how much the curve may rise from a rung, and yet fall below it further down. The more that
+  /// a shortage of SRAM costs, the more the estimates mislead, though over a large program the luck
+  /// of single operations evens out.
+  constexpr double waver_from(int rung) {
+    const double slowdown = static_cast<double>(estimate(rung) + 1) /
+                            static_cast<double>(planners_.plain().ample_cycles() + 1);
+    const double loss = std::max(slowdown - 1, 0.0);
+    return is_small_ ? 0.05 + loss : 0.02 + loss / 8;
+  }
+
+  /// The rung must not be too low.
+  constexpr point measure(int rung) {
+    if (known_[rung].planned_at == none) plan(rung);
+    return known_[known_[rung].planned_at].measured;
+  }
+
+  /// Whether a lower rung has already been found to fit in its budget with fewer cycles.
+  constexpr bool knows_faster(int rung, std::int64_t cycles) const {
+    for (int lower = 0; lower < rung; ++lower) {
+      const point& seen = known_[lower].measured;
+      if (known_[lower].planned_at == lower && seen.sram_bytes <= rungs_[rung] &&
+          seen.cycles < cycles)
+        return true;
+    }
+    return false;
+  }
+
+  /// The schedule of a rung that has been measured.
+  constexpr candidate take(int rung) {
+    if (known_[rung].planned_at != latest_rung_) plan(known_[rung].planned_at);
+    latest_rung_ = none;
+    return std::move(latest_);
+  }
+
+ private:
+  struct rung_facts {
+    bool drafted = false;
+    planner::draft first{};   ///< Of the version that promises fewer cycles.
+    planner::draft second{};  ///< Of the other, if both are considered.
+    int planned_at = none;    ///< This rung, or a higher one with the same schedule.
+    point measured{};
+  };
+
+  constexpr bool descend_between(int low, int high, int top, const auto& visit) {
+    if (high - low < 2 || low >= top || is_flat(low, high)) return true;
+    const int middle = (low + high) / 2;
+    return descend_between(middle, high, top, visit) && visit(middle) &&
+           descend_between(low, middle, top, visit);
+  }
+
+  constexpr bool is_flat(int low, int high) {
+    const auto are_within = [](std::int64_t a, std::int64_t b, double share) {
+      return !exceeds(std::max(a, b), std::min(a, b), share);
+    };
+    if (estimate(low) == too_low || !are_within(estimate(low), estimate(high), 0.02)) return false;
+    const point above = measure(high);
+    const point below = measure(low);
+    if (known_[low].planned_at == known_[high].planned_at) return true;
+    // A schedule belongs at the lowest rung that gives it.
+    if (is_small_ || known_[high - 1].planned_at == known_[high].planned_at) return false;
+    return below.sram_bytes <= rungs_[low] && are_within(below.cycles, above.cycles, 0.005);
+  }
+
+  /// The frugal version does more work to need less SRAM, which pays only once a shortage of it
+  /// slows the plain one.
+  constexpr bool is_cramped(const planner::draft& plain) {
+    return planners_.differ() && exceeds(plain.cycles, planners_.plain().ample_cycles(), 0.01);
+  }
+
+  constexpr void plan(int rung) {
+    estimate(rung);
+    rung_facts& facts = known_[rung];
+    latest_ = facts.first.author->plan(facts.first);
+    latest_rung_ = rung;
+    const auto rank = [&](const candidate& c) {
+      return std::pair{std::max(c.sram_bytes, rungs_[rung]), c.cycles};
+    };
+    if (facts.second.cycles != too_low && (is_small_ || latest_.sram_bytes > rungs_[rung])) {
+      candidate other = facts.second.author->plan(facts.second);
+      if (rank(other) < rank(latest_)) latest_ = std::move(other);
+    }
+    facts.measured = {latest_.sram_bytes, latest_.cycles, latest_.flash_bytes};
+    facts.planned_at = rung;
+    if (facts.second.cycles != too_low || facts.first.author != &planners_.plain()) return;
+    for (int lower = rungs_.first_from(latest_.same_from_bytes); lower < rung; ++lower)
+      known_[lower].planned_at = rung;
+  }
+
+  version_planners& planners_;
+  ladder rungs_;
+  vector<rung_facts> known_;
+  bool is_small_ = false;  ///< In tasks, rows and weights, and so quick enough to plan in full.
+  candidate latest_;
+  int latest_rung_ = none;
 };
 
 }  // namespace carina::npu
 
 // carina/npu/search/search.hpp
 
-// Chooses among the schedules for a fixed ladder of SRAM budgets. The ladder does not depend on the
-// user's limit, so raising the limit only adds schedules to choose from.
+// Chooses a schedule, and a version of the program, for a goal and a limit on SRAM.
 namespace carina::npu {
+
+namespace detail {
+
+/// The fastest rung so far that fits a limit or, until one does, the one that comes nearest.
+class leader {
+ public:
+  constexpr leader(trade_off& costs, std::int64_t limit_bytes)
+      : costs_{costs}, limit_bytes_{limit_bytes} {}
+
+  constexpr int rung() const { return rung_; }
+  constexpr bool fits() const { return rung_ != none && best_.sram_bytes <= limit_bytes_; }
+  /// Whether the curve has risen so far, by `rung`, that it will not come back further down.
+  constexpr bool is_safe_from(int rung) const {
+    return setbacks_ >= 3 && !costs_.knows_faster(rung, best_.cycles);
+  }
+
+  constexpr void consider(int rung) {
+    if (!fits()) {
+      if (costs_.measure(rung).sram_bytes < best_.sram_bytes) lead_with(rung);
+      return;
+    }
+    const double waver = costs_.waver_from(rung_);
+    // A draft that is far slower is not worth planning.
+    if (exceeds(costs_.estimate(rung), costs_.estimate(rung_), 5 * waver) ||
+        exceeds(costs_.measure(rung).cycles, best_.cycles, waver)) {
+      ++setbacks_;
+    } else if (const trade_off::point found = costs_.measure(rung);
+               found.sram_bytes <= limit_bytes_ && found.cycles <= best_.cycles) {
+      lead_with(rung);
+    }
+  }
+
+ private:
+  constexpr void lead_with(int rung) {
+    rung_ = rung;
+    best_ = costs_.measure(rung);
+    setbacks_ = 0;
+  }
+
+  trade_off& costs_;
+  std::int64_t limit_bytes_;
+  int rung_ = none;
+  trade_off::point best_{.sram_bytes = INT64_MAX};
+  int setbacks_ = 0;
+};
+
+}  // namespace detail
 
 class schedule_search {
  public:
-  constexpr schedule_search(const problem& p, int most_buffers)
-      : problem_{p}, planner_{p, most_buffers} {
-    build_ladder();
-  }
+  /// Give the same problem twice if the program has one version.
+  constexpr schedule_search(const problem& plain, const problem& frugal, int most_buffers)
+      : planners_{plain, frugal, most_buffers} {}
 
   /// The schedule for the goal. If none fits the limit, the one that needs the least SRAM.
   constexpr candidate choose(goal wanted, std::int64_t limit_bytes) {
-    if (wanted == goal::performance && limit_bytes == 0) {
-      // Weighing up streamed runs, and several budgets, would triple constant evaluation's work.
-      if (problem_.effort == 0) return planner_.plan_unstreamed(plain_bytes_);
-      return frugal_fastest();
-    }
-    if (wanted == goal::size) {
-      candidate small = smallest();
-      if (limit_bytes == 0 || small.sram_bytes <= limit_bytes) return small;
-    }
-    return fastest_within(limit_bytes);
+    if (wanted == goal::performance && limit_bytes == 0) return nearly_fastest(planners_.plain());
+    const auto search = [&](bool for_size) {
+      if (for_size) return smallest();
+      return fastest_within(limit_bytes);
+    };
+    candidate first = search(wanted == goal::size);
+    if (limit_bytes == 0 || first.sram_bytes <= limit_bytes) return first;
+    // A larger budget sometimes ends in less SRAM, so each search can find what the other misses.
+    candidate second = search(wanted != goal::size);
+    if (second.sram_bytes < first.sram_bytes) return second;
+    return first;
   }
 
-  /// The measures of every schedule that a limit below `below_bytes` can lead to.
-  constexpr vector<candidate> survey(std::int64_t below_bytes) {
-    vector<candidate> all;
-    descend(first_rung_from(below_bytes), [&](candidate c, int rung) {
-      c.schedule = {};
+  /// The measures of every schedule that a limit can lead to.
+  constexpr vector<trade_off::point> survey() {
+    trade_off costs{planners_};
+    vector<trade_off::point> all;
+    costs.descend(costs.rungs().count() - 1, [&](int rung) {
+      const trade_off::point found = costs.measure(rung);
       // A limit leads to no rung beyond the first that covers it.
-      if (rung <= first_rung_from(c.sram_bytes) && c.sram_bytes < below_bytes)
-        all.push_back(std::move(c));
+      if (rung <= costs.rungs().first_from(found.sram_bytes)) all.push_back(found);
       return true;
     });
     return all;
   }
 
-  constexpr std::int64_t ample_bytes() const { return planner_.ample_bytes(); }
-
  private:
-  /// Rungs are closest where streaming makes each one count, and stand exactly at what the largest
-  /// tasks need, since one byte less than that forces stripes.
-  constexpr void build_ladder() {
-    for (int task = 0; task < problem_.flow.tasks.count(); ++task)
-      ladder_.push_back(planner_.plain_bytes(task));
-    std::sort(ladder_.begin(), ladder_.end());
-    std::reverse(ladder_.begin(), ladder_.end());
-    plain_bytes_ = ladder_.front();
-    std::int64_t above = INT64_MAX;
-    ladder_.erase_if([&](std::int64_t rung) {
-      if (rung >= above - above / 50 || (problem_.effort == 0 && rung < plain_bytes_)) return true;
-      above = rung;
-      return false;
-    });
-    for (std::int64_t rung = 0; rung < planner_.most_bytes();) {
-      ladder_.push_back(rung);
-      const int full_fineness = rung < plain_bytes_ ? 16 : 8;
-      const int fineness = problem_.effort == 0 ? 2 : full_fineness;
-      rung = round_up(rung + rung / fineness + 1, address_alignment);
-    }
-    ladder_.push_back(planner_.most_bytes());
-    std::sort(ladder_.begin(), ladder_.end());
-    ladder_.resize(std::unique(ladder_.begin(), ladder_.end()) - ladder_.begin());
-  }
-
-  constexpr int first_rung_from(std::int64_t size_bytes) const {
-    return static_cast<int>(std::lower_bound(ladder_.begin(), ladder_.end() - 1, size_bytes) -
-                            ladder_.begin());
-  }
-
-  /// The rung just under the least feasible budget stands for that budget.
-  constexpr int lowest_rung() { return std::max(first_rung_from(least_bytes() + 1) - 1, 0); }
-  constexpr std::int64_t least_bytes() {
-    if (least_bytes_ == none) least_bytes_ = planner_.least_bytes();
-    return least_bytes_;
-  }
-  constexpr bool is_lowest(int rung) {
-    return ladder_[rung] <= plain_bytes_ && rung <= lowest_rung();
-  }
-  constexpr candidate plan(int rung) {
-    return planner_.plan(ladder_[rung] >= plain_bytes_ ? ladder_[rung]
-                                                       : std::max(ladder_[rung], least_bytes()));
-  }
-
-  /// Hands each distinct schedule from `rung` down to `visit`, with the lowest rung that gives it,
-  /// for as long as that returns true.
-  constexpr void descend(int rung, auto visit) {
-    for (bool more = true; more;) {
-      candidate c = plan(rung);
-      const int next = std::min(rung, first_rung_from(c.same_from_bytes)) - 1;
-      more = visit(std::move(c), next + 1) && next >= 0 && !is_lowest(next + 1);
-      rung = next;
-    }
+  /// With a cache, what the frugal version saves may be too little to repay its extra work.
+  constexpr candidate smallest() {
+    planner& frugal = planners_.frugal();
+    candidate best = nearly_smallest(frugal);
+    if (!planners_.differ() || !frugal.problem().target.has_cache()) return best;
+    planner& plain = planners_.plain();
+    if (!exceeds(frugal.ample_cycles(), plain.ample_cycles(), 0.01)) return best;
+    const auto beats_best = [&](const candidate& c) {
+      return size_score(c, plain.methods()) < size_score(best, plain.methods());
+    };
+    candidate rival = plain.plan(plain.draft_for(best.sram_bytes));
+    if (!beats_best(rival)) return best;
+    best = std::move(rival);
+    rival = nearly_smallest(plain);
+    if (beats_best(rival)) return rival;
+    return best;
   }
 
   constexpr candidate fastest_within(std::int64_t limit_bytes) {
-    candidate best{.sram_bytes = INT64_MAX};
-    int setbacks = 0;
-    descend(first_rung_from(limit_bytes), [&](candidate c, int /*rung*/) {
-      const bool had_fit = best.sram_bytes <= limit_bytes;
-      const bool better = had_fit ? c.sram_bytes <= limit_bytes && c.cycles <= best.cycles
-                                  : c.sram_bytes < best.sram_bytes;
-      // The curve wavers by less than this, so once it has risen so far it does not come back.
-      if (had_fit && c.cycles > best.cycles + best.cycles / 20) ++setbacks;
-      if (better) {
-        best = std::move(c);
-        setbacks = 0;
-      }
-      return best.sram_bytes > limit_bytes || (problem_.effort > 0 && setbacks < 3);
+    trade_off costs{planners_};
+    const bool thorough = planners_.plain().problem().effort > 0;
+    detail::leader best{costs, limit_bytes};
+    costs.descend(costs.rungs().first_from(limit_bytes), [&](int rung) {
+      best.consider(rung);
+      return !best.fits() || (thorough && !best.is_safe_from(rung));
     });
-    if (best.sram_bytes <= limit_bytes) return best;
-    // A larger budget sometimes ends in less SRAM.
-    candidate small = smallest();
-    if (small.sram_bytes < best.sram_bytes) return small;
-    return best;
+    if (best.rung() == none) return {.sram_bytes = INT64_MAX};
+    return costs.take(best.rung());
   }
 
-  /// The least SRAM that comes within 1% of the fewest cycles, for at most 5% more flash.
-  constexpr candidate frugal_fastest() {
-    candidate best = plan(ladder_.count() - 1);
-    const std::int64_t most_cycles = best.cycles + best.cycles / 100;
-    const std::int64_t most_flash = best.flash_bytes + best.flash_bytes / 20;
-    const auto is_good = [&](int rung) {
-      candidate c = plan(rung);
-      const bool good = c.cycles <= most_cycles && c.flash_bytes <= most_flash;
-      if (good && c.sram_bytes < best.sram_bytes) best = std::move(c);
-      return good;
-    };
-    int bad = first_rung_from(plain_bytes_);
-    int good = first_rung_from(best.same_from_bytes);
-    if (is_good(bad)) {
-      good = bad;
-      bad = lowest_rung() - 1;
-    }
-    while (good - bad > 1) {
-      const int middle = (good + bad) / 2;
-      (is_good(middle) ? good : bad) = middle;
-    }
-    return best;
-  }
-
-  /// Each further multiple of the ideal cycles or flash must save 2% of the memory. Beyond what is
-  /// tolerated, hardly any saving is worth it.
-  constexpr double size_score(const candidate& c) const {
-    const auto penalty = [](std::int64_t amount, std::int64_t ideal, double tolerated) {
-      const double ratio = static_cast<double>(amount) / static_cast<double>(ideal);
-      const double beyond = std::max(ratio - tolerated, 0.0);
-      return 0.02 * ratio + 0.25 * beyond * beyond;
-    };
-    return math::log(static_cast<double>(c.schedule.arena_bytes + c.schedule.cache_bytes + 1)) +
-           penalty(c.cycles, planner_.methods().ideal_cycles(), 4.5) +
-           penalty(c.flash_bytes, planner_.methods().ideal_flash_bytes(), 2.25);
-  }
-
-  constexpr candidate smallest() {
-    const int first =
-        problem_.target.has_cache() ? first_rung_from(plain_bytes_ / 16) : lowest_rung();
-    candidate best = plan(first);
-    for (int rung = first + 1; rung < ladder_.count(); ++rung) {
-      // A schedule that fills the rung below could not win even at ideal speed and size.
-      const candidate hoped{
-          .schedule = {.arena_bytes = best.schedule.arena_bytes + best.schedule.cache_bytes -
-                                      best.sram_bytes + ladder_[rung - 1]},
-          .cycles = planner_.methods().ideal_cycles(),
-          .flash_bytes = planner_.methods().ideal_flash_bytes()};
-      if (size_score(hoped) >= size_score(best) || rung > first + (problem_.effort == 0 ? 1 : 16))
-        break;
-      candidate c = plan(rung);
-      if (size_score(c) < size_score(best)) best = std::move(c);
-    }
-    return best;
-  }
-
-  const problem& problem_;
-  planner planner_;
-  vector<std::int64_t> ladder_;
-  std::int64_t plain_bytes_ = 0;  ///< Enough without any streaming.
-  std::int64_t least_bytes_ = none;
+  version_planners planners_;
 };
 
 }  // namespace carina::npu
-
-// carina/pipeline/pipeline.hpp
-
-namespace carina {
-
-/// A set of states that a compilation can be in. Any type can serve as a property.
-template <class... Properties>
-struct properties {
-  template <class Property>
-  static constexpr bool has = (std::is_same_v<Property, Properties> || ...);
-};
-
-/// A step of the compiler, with its contract and a static `run` that returns a `status`.
-///
-/// `run` takes the whole state of a compilation or, if the pass only rewrites it, the `graph&`.
-template <class Pass>
-concept pass = requires {
-  typename Pass::needs;
-  typename Pass::provides;
-  typename Pass::invalidates;
-};
-
-/// True when one of `Passes` provides `Property` and no later one invalidates it.
-template <class Property, class... Passes>
-inline constexpr bool holds_after = [] {
-  bool holds = false;
-  [[maybe_unused]] const auto apply = [&holds](bool provided, bool invalidated) {
-    holds = provided || (holds && !invalidated);
-  };
-  (apply(Passes::provides::template has<Property>, Passes::invalidates::template has<Property>),
-   ...);
-  return holds;
-}();
-
-/// Exists so that the compiler's message names the pass and the property.
-template <class Pass, class Property, bool Holds>
-struct need {
-  static_assert(Holds, "carina: Pass needs Property, which does not hold at this point");
-};
-
-/// Passes joined with `|`. A pass whose needs are not met stops the build where it is joined.
-template <pass... Passes>
-class pipeline {
- public:
-  template <class Property>
-  static constexpr bool provides = holds_after<Property, Passes...>;
-
-  template <pass Next>
-  constexpr auto operator|(Next /*next*/) const {
-    check<Next>(typename Next::needs{});
-    return pipeline<Passes..., Next>{};
-  }
-
-  template <pass... Rest>
-  constexpr auto operator|(pipeline<Rest...> /*rest*/) const {
-    return (*this | ... | Rest{});
-  }
-
-  /// Runs the passes in order, up to the first that fails.
-  static constexpr status run([[maybe_unused]] auto& state) {
-    status outcome;
-    static_cast<void>((static_cast<bool>(outcome = run_pass<Passes>(state)) && ...));
-    return outcome;
-  }
-
- private:
-  template <class Next, class... Needs>
-  static constexpr auto check(properties<Needs...> /*needs*/) {
-    (static_cast<void>(need<Next, Needs, holds_after<Needs, Passes...>>{}), ...);
-  }
-
-  template <class Pass>
-  static constexpr status run_pass(auto& state) {
-    if constexpr (requires { Pass::run(state); }) {
-      return Pass::run(state);
-    } else {
-      return Pass::run(state.graph);
-    }
-  }
-};
-
-}  // namespace carina
 
 // carina/rewrite/properties.hpp
 
@@ -25225,25 +28599,23 @@ struct compilation {
   vector<program_version> versions{};  ///< `lowered`
   npu::constant_store constants{};     ///< `analysed`
   npu::candidate chosen{};             ///< `scheduled`
-  int chosen_version = 0;              ///< `scheduled`
   compiled_model result{};             ///< `emitted`; its model has only the main graph.
 
   constexpr npu::problem problem(int version) {
-    return {versions[version].program, versions[version].flow, target, constants, options.effort,
-            options.convention};
+    return {versions[version].program,
+            versions[version].flow,
+            target,
+            constants,
+            options.effort,
+            options.convention,
+            version};
+  }
+
+  /// Over every version of the program.
+  constexpr npu::schedule_search search(int most_buffers) {
+    return {problem(0), problem(versions.count() - 1), most_buffers};
   }
 };
-
-/// Each node is either primitives or a CPU node.
-struct lowered {};
-/// The program is sorted into phases, and knows which buffers the CPU sees.
-struct partitioned {};
-/// The dataflow and the constant store describe the program.
-struct analysed {};
-/// Stripes, blocks, loads and addresses are chosen, within the limit on SRAM.
-struct scheduled {};
-/// The result is complete.
-struct emitted {};
 
 struct lower {
   using needs = properties<shapes_settled>;
@@ -25252,8 +28624,18 @@ struct lower {
 
   static constexpr status run(compilation& c) {
     c.versions.clear();
-    c.versions.push_back({npu::lower(c.graph, c.target.accelerator)});
-    return {};
+    const npu::program& p =
+        c.versions.push_back({npu::lower(c.graph, c.target.accelerator)}).program;
+    if (p.primitives.size() > npu::most_primitives) {
+      return fail("the model needs more than the limit of ", npu::most_primitives,
+                  " NPU operations");
+    }
+    if (c.graph.cpu_fallback || p.cpu_nodes.empty()) return {};
+    const npu::cpu_node& first = p.cpu_nodes.front();
+    status refusal = reference::failure_of(c.graph, c.graph.nodes[first.node], first.reason);
+    refusal.why.append(". TOSA has no CPU fallback", first.remedy.empty() ? "" : "; ",
+                       first.remedy);
+    return refusal;
   }
 };
 
@@ -25279,25 +28661,6 @@ struct partition {
   }
 };
 
-/// A pass that improves each version of the program by `Pass::improve`, and keeps its meaning.
-template <class Pass>
-struct program_pass {  // NOLINT(bugprone-crtp-constructor-accessibility): passes are aggregates.
-  using needs = properties<partitioned>;
-  using provides = properties<>;
-  using invalidates = properties<analysed, scheduled, emitted>;
-
-  static constexpr status run(compilation& c) {
-    for (program_version& version : c.versions) Pass::improve(version.program, c.target);
-    return {};
-  }
-};
-
-struct fuse_output_stages : program_pass<fuse_output_stages> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) {
-    npu::fuse_output_stages(p);
-  }
-};
-
 /// Makes the program frugal for the least SRAM. Under a limit either kind may be the faster, so
 /// both go on. Later passes may add to a frugal program's constants, but not to the other's.
 struct fork_frugal_version {
@@ -25310,50 +28673,6 @@ struct fork_frugal_version {
     if (limited) c.versions.push_back(c.versions.front());
     c.versions.back().program.frugal = limited || c.options.optimise == goal::size;
     return {};
-  }
-};
-
-struct elide_copies : program_pass<elide_copies> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) { npu::elide_copies(p); }
-};
-
-struct reorder : program_pass<reorder> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) { npu::reorder(p); }
-};
-
-struct simplify_tables : program_pass<simplify_tables> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) {
-    npu::simplify_tables(p);
-  }
-};
-
-struct form_chains : program_pass<form_chains> {
-  static constexpr void improve(npu::program& p, const npu::target& t) {
-    if (t.accelerator.is_u85()) npu::form_chains(p);
-  }
-};
-
-struct regroup : program_pass<regroup> {
-  static constexpr void improve(npu::program& p, const npu::target& t) {
-    npu::regroup(p, t.accelerator);
-  }
-};
-
-struct accumulate_rows : program_pass<accumulate_rows> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) {
-    if (p.frugal) npu::accumulate_rows(p);
-  }
-};
-
-struct stream_columns : program_pass<stream_columns> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) {
-    if (p.frugal) npu::stream_columns(p);
-  }
-};
-
-struct recompute : program_pass<recompute> {
-  static constexpr void improve(npu::program& p, const npu::target& /*t*/) {
-    if (p.frugal) npu::recompute(p);
   }
 };
 
@@ -25384,12 +28703,14 @@ struct schedule {
   static constexpr status run(compilation& c) {
     std::int64_t& limit = c.options.sram_limit_bytes;
     const std::int64_t capacity = c.options.sram_capacity_bytes;
-    choose(c);
+    npu::schedule_search search = c.search(Buffering::info.buffers);
+    c.chosen = search.choose(c.options.optimise, limit);
     if (limit == 0 && capacity > 0 && c.chosen.sram_bytes > capacity) {
       limit = capacity;
-      choose(c);
+      c.chosen = search.choose(c.options.optimise, limit);
     }
-    if (limit > 0 && c.chosen.sram_bytes > limit) return does_not_fit(c);
+    if (limit > 0 && c.chosen.sram_bytes > limit && !c.options.may_exceed_limit)
+      return does_not_fit(c);
     if (c.chosen.schedule.arena_bytes > INT32_MAX) {
       return fail("the model needs an arena of ", c.chosen.schedule.arena_bytes,
                   " bytes, and a memory plan can describe at most ", INT32_MAX);
@@ -25398,26 +28719,6 @@ struct schedule {
   }
 
  private:
-  static constexpr void choose(compilation& c) {
-    const std::int64_t limit = c.options.sram_limit_bytes;
-    const auto rank = [&](const npu::candidate& each) {
-      const bool fits = limit == 0 || each.sram_bytes <= limit;
-      return std::pair{
-          !fits, fits && c.options.optimise == goal::performance ? each.cycles : each.sram_bytes};
-    };
-    for (int version = 0; version < c.versions.count(); ++version) {
-      const npu::problem problem = c.problem(version);
-      npu::schedule_search search{problem, Buffering::info.buffers};
-      npu::candidate found = search.choose(c.options.optimise, limit);
-      if (version == 0 || rank(found) < rank(c.chosen)) {
-        c.chosen = std::move(found);
-        c.chosen_version = version;
-      }
-      const bool roomy = limit >= search.ample_bytes() && c.chosen.sram_bytes <= limit;
-      if (roomy && c.options.optimise == goal::performance) break;
-    }
-  }
-
   static constexpr status does_not_fit(const compilation& c) {
     status outcome = fail("the model needs ", c.chosen.sram_bytes, " bytes of SRAM but only ",
                           c.options.sram_limit_bytes, " are available; live at the peak:");
@@ -25444,7 +28745,7 @@ struct emit {
   using invalidates = properties<>;
 
   static constexpr status run(compilation& c) {
-    const npu::problem problem = c.problem(c.chosen_version);
+    const npu::problem problem = c.problem(c.chosen.version);
     const npu::schedule& plan = c.chosen.schedule;
     npu::constant_region constants{c.constants};
     const vector<byte_vector> streams = npu::emit_streams(problem, plan, constants);
@@ -25482,14 +28783,6 @@ struct emit {
 
 namespace carina::rewrite {
 
-template <operator_type... Ops>
-constexpr bool contains(const graph& g) {
-  for (const node& n : g.nodes) {
-    if (n.is<Ops...>()) return true;
-  }
-  return false;
-}
-
 constexpr bool any_operand(const graph& g, const node& n, auto test) {
   const auto passes = [&](int index) { return index != none && test(g.tensors[index]); };
   return std::ranges::any_of(n.inputs, passes) || std::ranges::any_of(n.outputs, passes);
@@ -25513,42 +28806,17 @@ constexpr bool is_rewritable(const graph& g, const node& n) {
          is_understood(g, n) && !g.output_of(n).quantisation.per_channel();
 }
 
+/// True for a RESCALE whose result depends on an element's channel as well as its value.
+constexpr bool varies_by_channel(const node& n) {
+  return n.is<op::rescale>() && n.factors.size() > 1;
+}
+
 /// True when every operand but the `data` is a constant, or is left out.
 constexpr bool has_constant_parameters(const graph& g, const node& n, int data = 0) {
   for (int i = 0; i < n.inputs.count(); ++i) {
     if (i != data && n.has_input(i) && !g.input_of(n, i).constant()) return false;
   }
   return true;
-}
-
-/// A new tensor with the name, type and quantisation of `like`.
-constexpr int add_like(graph& g, int like, shape dimensions) {
-  const tensor& pattern = g.tensors[like];
-  return g.add({pattern.name, pattern.type, dimensions, pattern.quantisation});
-}
-
-constexpr int add_constant_like(graph& g, int like, shape dimensions, byte_vector contents) {
-  const int added = add_like(g, like, dimensions);
-  g.tensors[added].data = g.pool.keep(std::move(contents));
-  return added;
-}
-
-/// A new int32 constant of the `values`, which fill `dimensions`.
-constexpr int add_integers(graph& g, shape dimensions, const auto& values) {
-  byte_vector contents;
-  for (const auto value : values) append_integer(contents, static_cast<std::int32_t>(value));
-  return g.add(
-      {.type = element_type::int32, .shape = dimensions, .data = g.pool.keep(std::move(contents))});
-}
-
-constexpr node make_reshape(graph& g, int from, int to) {
-  const shape wanted = g.tensors[to].shape;
-  return {kind_of<op::reshape>, {from, add_integers(g, {wanted.rank()}, wanted)}, {to}};
-}
-
-/// Axis `i` of the result is axis `order[i]` of the source.
-constexpr node make_transpose(graph& g, int from, const shape& order, int to) {
-  return {kind_of<op::transpose>, {from, add_integers(g, {order.rank()}, order)}, {to}};
 }
 
 /// Rebuilds a graph's list of nodes in one sweep. Nodes left without a use are for
@@ -25611,6 +28879,14 @@ class editor {
     return to;
   }
 
+  /// Always a new tensor with the bytes of `from`.
+  constexpr int reshaped(int from, quantisation meaning, shape dimensions) {
+    const int to = add_like(g, from, dimensions);
+    g.tensors[to].quantisation = std::move(meaning);
+    emit(make_reshape(g, from, to));
+    return to;
+  }
+
   /// The tensor that is now read in place of this one.
   constexpr int stand_in(int tensor) {
     return about(tensor).stand_in == none ? tensor : about(tensor).stand_in;
@@ -25651,110 +28927,6 @@ class editor {
 
 }  // namespace carina::rewrite
 
-// carina/rewrite/permutation.hpp
-
-/// Orders of axes are held in a `shape`: axis `i` of the result is axis `order[i]` of the source.
-namespace carina::rewrite {
-
-constexpr shape identity_order(int rank) {
-  shape order;
-  for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
-  return order;
-}
-
-/// Reorders dimensions or, given another order, does `order` after it.
-constexpr shape permuted(const shape& values, const shape& order) {
-  shape moved;
-  for (const int axis : order) moved.push_back(values[axis]);
-  return moved;
-}
-
-constexpr shape inverse(const shape& order) {
-  shape undone = order;
-  for (int axis = 0; axis < order.rank(); ++axis) undone[order[axis]] = axis;
-  return undone;
-}
-
-/// The order of a TRANSPOSE whose second operand is a constant.
-constexpr shape order_of(const graph& g, const node& n) {
-  const int rank = g.input_of(n).shape.rank();
-  shape order;
-  for (int axis = 0; axis < rank; ++axis) {
-    order.push_back(reference::resolve_axis(g.input_of(n, 1).at(axis), rank));
-  }
-  return order;
-}
-
-/// Where the elements of a tensor lie in the dense array that they were reshaped and transposed
-/// from.
-class element_order {
- public:
-  struct run {
-    std::int64_t size = 1;
-    std::int64_t stride = 1;
-  };
-
-  constexpr element_order() = default;
-  constexpr element_order(const shape& source, const shape& order) {
-    for (const int axis : order) append({source[axis], reference::stride_of(source, axis)});
-  }
-
-  /// Outermost first, with no two that could be one.
-  constexpr const vector<run>& runs() const { return runs_; }
-  constexpr bool moves_nothing() const { return runs_.size() <= 1; }
-
-  /// The result of reshaping to `dimensions` and transposing, unless an axis cuts across a run.
-  constexpr std::optional<element_order> then(const shape& dimensions, const shape& order) const {
-    vector<vector<run>> by_axis(dimensions.rank());
-    const run* next = runs_.begin();
-    run rest;
-    for (int axis = 0; axis < dimensions.rank(); ++axis) {
-      for (std::int64_t wanted = dimensions[axis]; wanted > 1;) {
-        if (rest.size == 1) rest = *next++;
-        const std::int64_t taken = std::min(wanted, rest.size);
-        if (wanted % taken != 0 || rest.size % taken != 0) return std::nullopt;
-        wanted /= taken;
-        rest.size /= taken;
-        by_axis[axis].push_back({taken, rest.stride * rest.size});
-      }
-    }
-    element_order moved;
-    for (const int axis : order) {
-      for (const run& part : by_axis[axis]) moved.append(part);
-    }
-    return moved;
-  }
-
-  /// The single transposition that gives this order, for up to `shape::max_rank` runs.
-  constexpr shape as_order() const {
-    shape order;
-    for (const run& own : runs_) {
-      order.push_back(static_cast<int>(std::ranges::count_if(
-          runs_, [&](const run& other) { return other.stride > own.stride; })));
-    }
-    return order;
-  }
-  constexpr shape as_shape() const {
-    shape sizes;
-    for (const run& own : runs_) sizes.push_back(static_cast<int>(own.size));
-    return sizes;
-  }
-
- private:
-  constexpr void append(run inner) {
-    if (inner.size == 1) return;
-    if (!runs_.empty() && runs_.back().stride == inner.size * inner.stride) {
-      runs_.back() = {runs_.back().size * inner.size, inner.stride};
-    } else {
-      runs_.push_back(inner);
-    }
-  }
-
-  vector<run> runs_;
-};
-
-}  // namespace carina::rewrite
-
 // carina/rewrite/absorb_transposes.hpp
 
 namespace carina {
@@ -25767,7 +28939,7 @@ struct absorb_transposes {
   using invalidates = properties<no_dead_nodes>;
 
   static constexpr status run(graph& g) {
-    if (!rewrite::contains<op::transpose>(g)) return {};
+    if (!g.contains<op::transpose>()) return {};
     rewrite::editor edit{g};
     edit.sweep([&](node& n) {
       if (!n.is<op::fully_connected, op::batch_matmul>() || !rewrite::is_rewritable(g, n)) {
@@ -25856,17 +29028,18 @@ constexpr bool is_reduction(const node& n) {
 /// True when the operand holds values, as opposed to axes, sizes or a table.
 constexpr bool is_data(const node& n, int operand) {
   if (n.info().family == family::pointwise || n.is<op::concatenation>()) return true;
-  return operand == (n.is<op::split>() ? 1 : 0);
+  return operand == data_operand(n);
 }
 
 /// The shape of an output before a reduction drops any axes.
 constexpr shape full_shape(const graph& g, const node& n, int output) {
   if (!is_reduction(n)) return g.output_of(n, output).shape;
-  return reference::reduced_shape(g.input_of(n).shape, g.input_of(n, 1), true);
+  return reduced_shape(g.input_of(n).shape, g.input_of(n, 1), true);
 }
 
 constexpr bool treats_axes_alike(const graph& g, const node& n) {
   const attributes& a = n.attributes;
+  if (varies_by_channel(n)) return false;
   if (n.is<op::strided_slice>()) {
     return (a.ellipsis_mask | a.new_axis_mask | a.shrink_axis_mask) == 0 &&
            g.input_of(n, 1).shape.elements() == g.input_of(n).shape.rank();
@@ -25913,7 +29086,7 @@ constexpr void renumber_axes(graph& g, int& operand, const shape& order) {
   const tensor& axes = g.tensors[operand];
   vector<int> renumbered;
   for (int i = 0; i < axes.shape.elements(); ++i) {
-    renumbered.push_back(inverse(order)[reference::resolve_axis(axes.at(i), order.rank())]);
+    renumbered.push_back(inverse(order)[resolve_axis(axes.at(i), order.rank())]);
   }
   operand = add_integers(g, axes.shape, renumbered);
 }
@@ -25921,7 +29094,7 @@ constexpr void renumber_axes(graph& g, int& operand, const shape& order) {
 constexpr int reordered_bits(int mask, const shape& order) {
   int moved = 0;
   for (int axis = 0; axis < order.rank(); ++axis) {
-    if (reference::has_bit(mask, order[axis])) moved |= 1 << axis;
+    if (has_bit(mask, order[axis])) moved |= 1 << axis;
   }
   return moved;
 }
@@ -25933,9 +29106,9 @@ constexpr void reorder_axes(graph& g, node& n, const shape& order) {
   attributes& options = n.attributes;
   const attributes before = options;
   if (n.is<op::concatenation>()) {
-    options.axis = inverse(order)[reference::resolve_axis(options.axis, order.rank())];
+    options.axis = inverse(order)[resolve_axis(options.axis, order.rank())];
   } else if (n.is<op::split, op::split_v>()) {
-    detail::renumber_axes(g, n.inputs[n.is<op::split>() ? 0 : 2], order);
+    detail::renumber_axes(g, n.inputs[axis_operand(n)], order);
   } else if (is_reduction(n) || n.is<op::reverse_v2>()) {
     detail::renumber_axes(g, n.inputs[1], order);
     options.keep_dims = is_reduction(n);
@@ -26126,7 +29299,7 @@ struct cancel_transposes {
   using invalidates = properties<constants_folded, transposes_merged, no_dead_nodes>;
 
   static constexpr status run(graph& g) {
-    if (!rewrite::contains<op::transpose>(g)) return {};
+    if (!g.contains<op::transpose>()) return {};
     vector<shape> orders;
     rewrite::region_orders regions{g};
     for (int index = 0; index < g.nodes.count(); ++index)
@@ -26208,7 +29381,7 @@ struct fold_constants {
   static constexpr std::int64_t max_growth_bytes = 1 << 16;
 
   static constexpr status run(graph& g) {
-    // However long the chains of constants are, memory stays in proportion to the model.
+    // However long the chains of constants are, time and memory stay in proportion to the model.
     std::int64_t budget = 16 * max_growth_bytes;
     for (const tensor& t : g.tensors) budget += 4 * std::ssize(t.data);
 
@@ -26225,6 +29398,9 @@ struct fold_constants {
   }
 
  private:
+  /// Work is charged to the budget of bytes at this rate.
+  static constexpr double steps_per_byte = 256;
+
   static constexpr bool fold(rewrite::editor& edit, const node& n, std::int64_t& budget) {
     graph& g = edit.g;
     std::int64_t read = 0;
@@ -26238,14 +29414,698 @@ struct fold_constants {
       g.tensors[n.outputs[0]].data = g.input_of(n).data;
       return true;
     }
-    if (written > read + max_growth_bytes || written > budget) return false;
+    const double cost = std::max(static_cast<double>(written), steps_of(g, n) / steps_per_byte);
+    if (written > read + max_growth_bytes || cost > static_cast<double>(budget)) return false;
+    budget -= static_cast<std::int64_t>(cost);
     result<reference::evaluation> done = reference::evaluate(g, n);
     if (!done) return false;
-    budget -= written;
     for (int i = 0; i < n.outputs.count(); ++i) {
       g.tensors[n.outputs[i]].data = g.pool.keep(std::move(done->outputs[i]));
     }
     return true;
+  }
+};
+
+}  // namespace carina
+
+// carina/rewrite/remove_dead_nodes.hpp
+
+namespace carina {
+
+/// Removes the pure nodes whose results nothing uses. Their tensors stay, so indices do not change.
+struct remove_dead_nodes {
+  using needs = properties<>;
+  using provides = properties<no_dead_nodes>;
+  using invalidates = properties<>;
+
+  static constexpr status run(graph& g) {
+    vector<bool> used(g.tensors.size());
+    for (const int output : g.outputs) used[output] = true;
+    const auto is_dead = [&](const node& n) {
+      for (const int output : n.outputs) {
+        if (used[output]) return false;
+      }
+      return rewrite::is_pure(g, n);
+    };
+    for (int index = g.nodes.count() - 1; index >= 0; --index) {
+      if (is_dead(g.nodes[index])) continue;
+      for (const int input : g.nodes[index].inputs) {
+        if (input != none) used[input] = true;
+      }
+    }
+    g.nodes.erase_if(is_dead);
+    return {};
+  }
+};
+
+}  // namespace carina
+
+// carina/rewrite/tosa/patterns.hpp
+
+/// What the fusions of TOSA's operators share.
+namespace carina::rewrite::tosa {
+
+constexpr bool is_narrow(const tensor& t) { return is_narrow_integer(t.type); }
+
+/// True for a RESCALE that only changes the zero point or the type, or clamps.
+constexpr bool has_unit_factor(const node& rescale) {
+  const quantised_multiplier f = rescale.factor();
+  return rescale.factors.size() == 1 && f.shift > 0 && f.value == 1 << (31 - f.shift);
+}
+
+constexpr bool clamps(const node& n) { return n.attributes.clamp != attributes{}.clamp; }
+
+/// Walks back from a tensor. Each step gives `none` if the graph differs, or if it was given
+/// `none`.
+class matcher {
+ public:
+  graph& g;
+
+  constexpr explicit matcher(editor& edit) : g{edit.g}, edit_{edit} {}
+
+  /// The pointer lasts until the next node is emitted.
+  template <operator_type... Ops>
+  constexpr const node* maker(int tensor) const {
+    return tensor == none ? nullptr : edit_.producer<Ops...>(tensor);
+  }
+
+  template <operator_type Op>
+  constexpr int operand(int tensor, int index = 0) const {
+    const node* const n = maker<Op>(tensor);
+    return n == nullptr ? none : n->inputs[index];
+  }
+
+  constexpr bool holds(int tensor, std::int64_t value) const {
+    if (tensor == none) return false;
+    const carina::tensor& t = g.tensors[tensor];
+    return t.constant() && t.shape.elements() == 1 && t.at(0) == value;
+  }
+
+  /// The other operand of an operator whose operand `index` is the number `value`.
+  template <operator_type Op>
+  constexpr int beside(int tensor, int index, std::int64_t value) const {
+    return holds(operand<Op>(tensor, index), value) ? operand<Op>(tensor, 1 - index) : none;
+  }
+
+  /// The RESCALE with one factor and no clamp that makes this int32 tensor, or null.
+  constexpr const node* widening(int tensor) const {
+    const node* const n = maker<op::rescale>(tensor);
+    const bool plain = n != nullptr && n->factors.size() == 1 && !clamps(*n) &&
+                       g.output_of(*n).type == element_type::int32;
+    return plain ? n : nullptr;
+  }
+
+ private:
+  editor& edit_;
+};
+
+/// 8- or 16-bit values as an operator reads them.
+struct centred_values {
+  int tensor = none;
+  std::int32_t zero_point = 0;
+  carina::shape shape{};
+
+  constexpr explicit operator bool() const { return tensor != none; }
+
+  constexpr int view(editor& edit) const {
+    return edit.reshaped(tensor, zero_at(zero_point), shape);
+  }
+};
+
+/// The values that a tensor holds, if it is narrow or only widens narrow ones.
+constexpr centred_values values_behind(editor& edit, int tensor) {
+  const carina::tensor& t = edit.g.tensors[tensor];
+  if (is_narrow(t)) return {tensor, 0, t.shape};
+  const node* const widen = matcher{edit}.widening(edit.before_reshape(tensor));
+  if (widen == nullptr || !has_unit_factor(*widen) || !is_narrow(edit.g.input_of(*widen)))
+    return {};
+  return {widen->inputs[0], widen->attributes.input_zero_point, t.shape};
+}
+
+/// Emits `fused` in place of a RESCALE, whose rounding, zero point, clamp and output it takes over.
+constexpr bool replace_rescale(editor& edit, const node& rescale, node fused) {
+  fused.attributes.stated = true;
+  fused.attributes.rounds_once = rescale.attributes.rounds_once;
+  fused.attributes.clamp = rescale.attributes.clamp;
+  fused.outputs = rescale.outputs;
+  edit.g.tensors[rescale.outputs[0]].quantisation = zero_at(rescale.attributes.output_zero_point);
+  edit.emit(std::move(fused));
+  return true;
+}
+
+}  // namespace carina::rewrite::tosa
+
+// carina/rewrite/tosa/arithmetic.hpp
+
+/// TOSA adds and multiplies only int32, so quantised arithmetic arrives as RESCALEs on either side.
+/// These fusions restore the narrow operators. The RESCALEs before stay for any other readers.
+namespace carina::rewrite::tosa {
+
+/// The exponent of a factor that is a whole power of two, or `none`.
+constexpr int exponent_of(quantised_multiplier f) {
+  const auto value = static_cast<std::uint32_t>(f.value);
+  const int exponent = std::countr_zero(value) + f.shift - 31;
+  return std::has_single_bit(value) && exponent >= 0 ? exponent : none;
+}
+
+/// An operand of ADD or SUB: its values are shifted left by the headroom and then scaled.
+struct summand {
+  centred_values values{};
+  quantised_multiplier factor{};
+  std::optional<bool> rounds_once{};  ///< Empty if it makes no difference.
+};
+
+constexpr summand summand_behind(editor& edit, int tensor, element_type type, int headroom) {
+  const matcher m{edit};
+  const node* const last = m.widening(edit.before_reshape(tensor));
+  if (last == nullptr) return {};
+  const node* const first =
+      edit.g.input_of(*last).type == type ? last : m.widening(last->inputs[0]);
+  if (first == nullptr || edit.g.input_of(*first).type != type) return {};
+  const int shifted = first == last ? 0 : exponent_of(first->factor());
+  if (shifted == none) return {};
+
+  summand found{
+      {first->inputs[0], first->attributes.input_zero_point, edit.g.tensors[tensor].shape},
+      last->factor()};
+
+  // A shift would move the first of two roundings.
+  if (!last->attributes.rounds_once && shifted != headroom) return {};
+  found.factor.shift += shifted - headroom;
+  if (found.factor.shift > 0 || found.factor.shift < -31) return {};
+  const auto whole = static_cast<std::uint32_t>(found.factor.value);
+  if (std::countr_zero(whole) + found.factor.shift + headroom < 31)
+    found.rounds_once = last->attributes.rounds_once;
+  return found;
+}
+
+/// Replaces the RESCALE by an operator of `kind` on the narrow values that `sum` adds or subtracts.
+constexpr bool fuse_summands(editor& edit, const node& rescale, const node& sum, int kind,
+                             int headroom) {
+  const element_type type = edit.g.output_of(rescale).type;
+  const summand lhs = summand_behind(edit, sum.inputs[0], type, headroom);
+  const summand rhs = summand_behind(edit, sum.inputs[1], type, headroom);
+  const bool once = lhs.rounds_once.value_or(rhs.rounds_once.value_or(false));
+  if (!lhs.values || !rhs.values || rhs.rounds_once.value_or(once) != once) return false;
+  const auto at_most_half = [](quantised_multiplier f) {
+    return f.shift < 0 || f.value <= 1 << 30;
+  };
+  if (kind == kind_of<op::squared_difference> &&
+      (once || !at_most_half(lhs.factor) || !at_most_half(rhs.factor)))
+    return false;
+  return replace_rescale(edit, rescale,
+                         {.kind = kind,
+                          .inputs = {lhs.values.view(edit), rhs.values.view(edit)},
+                          .attributes = {.operands_round_once = once, .shift = headroom},
+                          .factors = {lhs.factor, rhs.factor, rescale.factor()}});
+}
+
+constexpr bool fuse_addition(editor& edit, const node& rescale) {
+  const node* const sum = edit.producer<op::plain_add, op::plain_sub>(rescale.inputs[0]);
+  return sum != nullptr &&
+         fuse_summands(edit, rescale, *sum,
+                       sum->is<op::plain_add>() ? kind_of<op::add> : kind_of<op::sub>,
+                       size_of(edit.g.output_of(rescale).type) == 1 ? 20 : 15);
+}
+
+constexpr bool fuse_squared_difference(editor& edit, const node& rescale) {
+  constexpr int headroom = 7;
+  const node* const square = edit.producer<op::plain_mul>(rescale.inputs[0]);
+  if (square == nullptr || square->attributes.shift != 0 ||
+      square->inputs[0] != square->inputs[1] || rescale.attributes.rounds_once || clamps(rescale) ||
+      size_of(edit.g.output_of(rescale).type) != 1) {
+    return false;
+  }
+  const node* const difference = edit.producer<op::plain_sub>(square->inputs[0]);
+  return difference != nullptr &&
+         fuse_summands(edit, rescale, *difference, kind_of<op::squared_difference>, headroom);
+}
+
+constexpr bool fuse_product(editor& edit, const node& rescale) {
+  const graph& g = edit.g;
+  const node* const product = edit.producer<op::plain_mul>(rescale.inputs[0]);
+  if (product == nullptr || product->attributes.shift != 0) return false;
+  const centred_values lhs = values_behind(edit, product->inputs[0]);
+  const centred_values rhs = values_behind(edit, product->inputs[1]);
+  if (!lhs || !rhs) return false;
+  const element_type type = g.tensors[lhs.tensor].type;
+  if (g.tensors[rhs.tensor].type != type ||
+      (g.output_of(rescale).type != type && type != element_type::int16)) {
+    return false;
+  }
+  return replace_rescale(edit, rescale,
+                         {.kind = kind_of<op::mul>,
+                          .inputs = {lhs.view(edit), rhs.view(edit)},
+                          .factors = rescale.factors});
+}
+
+/// True when rounding twice, as PRELU does, gives the node's results for values of so many bits.
+constexpr bool suits_prelu(const node& n, int bits) {
+  const int shift = n.factor().shift;
+  return n.factors.size() == 1 && !clamps(n) &&
+         (!n.attributes.rounds_once || (shift >= 0 && shift + bits < 31));
+}
+
+/// A SELECT by the sign of x, between x rescaled and x times the slopes.
+constexpr bool fuse_prelu(editor& edit, const node& select) {
+  graph& g = edit.g;
+  const matcher m{edit};
+  const int compared = m.beside<op::greater_equal>(select.inputs[0], 1, 0);
+  const node* const above = m.maker<op::rescale>(select.inputs[1]);
+  const node* const below = m.maker<op::mul>(select.inputs[2]);
+  if (compared == none || above == nullptr || below == nullptr) return false;
+  const centred_values x = values_behind(edit, compared);
+  const tensor& result = g.output_of(*below);
+  const int bits = 8 * size_of(result.type);
+  if (!x || g.tensors[x.tensor].type != result.type || !suits_prelu(*above, bits) ||
+      !suits_prelu(*below, 2 * bits) || above->inputs[0] != x.tensor ||
+      edit.before_reshape(below->inputs[0]) != x.tensor ||
+      above->attributes.input_zero_point != x.zero_point ||
+      g.input_of(*below).zero_point() != x.zero_point ||
+      above->attributes.output_zero_point != result.zero_point()) {
+    return false;
+  }
+  for (const int index : {x.tensor, compared, below->inputs[0], below->outputs[0]}) {
+    if (g.tensors[index].shape != g.output_of(select).shape) return false;
+  }
+  g.tensors[select.outputs[0]].quantisation = result.quantisation;
+  edit.emit({.kind = kind_of<op::prelu>,
+             .inputs = below->inputs,
+             .outputs = select.outputs,
+             .attributes = {.stated = true},
+             .factors = {above->factor(), below->factor()}});
+  return true;
+}
+
+/// A widening CAST, and a left shift of what it makes, are RESCALEs as far as the fusions care.
+constexpr void restate_as_rescale(editor& edit, node& n) {
+  const graph& g = edit.g;
+  if (!n.is<op::cast, op::logical_left_shift>() || g.output_of(n).type != element_type::int32)
+    return;
+  const centred_values source = values_behind(edit, n.inputs[0]);
+  std::int64_t distance = 0;
+  if (n.is<op::logical_left_shift>()) {
+    const tensor& amount = g.input_of(n, 1);
+    distance = amount.constant() && amount.shape.elements() == 1 ? amount.at(0) : none;
+  }
+  if (!source || g.tensors[source.tensor].shape != g.output_of(n).shape || distance < 0 ||
+      distance > 15)
+    return;
+  n = {.kind = kind_of<op::rescale>,
+       .inputs = {source.tensor},
+       .outputs = n.outputs,
+       .attributes = {.stated = true, .rounds_once = true, .input_zero_point = source.zero_point},
+       .factors = {{1 << distance, 31}}};
+}
+
+}  // namespace carina::rewrite::tosa
+
+// carina/rewrite/tosa/layers.hpp
+
+/// Fusions into the layers that make sums.
+namespace carina::rewrite::tosa {
+
+/// A second reader would mean a second copy of the weights, so the sums are then stored. Those of
+/// 48 bits cannot be.
+constexpr bool fuse_into_layer(editor& edit, const node& rescale) {
+  const int sums = rescale.inputs[0];
+  const node* const layer =
+      edit.producer<op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected,
+                    op::batch_matmul, op::interpolate>(sums);
+  const bool wide = edit.g.tensors[sums].type == element_type::int64;
+  if (layer == nullptr || is_narrow(edit.g.tensors[sums]) || (!wide && !edit.has_one_use(sums)))
+    return false;
+  if (layer->factors != vector{unit_multiplier} ||
+      (layer->is<op::batch_matmul, op::interpolate>() && rescale.factors.size() > 1)) {
+    return false;
+  }
+  node fused = *layer;
+  fused.factors = rescale.factors;
+  if (wide && !layer->is<op::interpolate>()) {
+    // `rescale_wide` takes the upper half of a multiplier.
+    for (quantised_multiplier& f : fused.factors) f = {f.value << 16, f.shift - 16};
+  }
+  return replace_rescale(edit, rescale, std::move(fused));
+}
+
+/// Sums over some axes of widened values are a MEAN with a stated factor.
+constexpr bool fuse_into_sum(editor& edit, const node& rescale) {
+  const matcher m{edit};
+  int source = rescale.inputs[0];
+  int mask = 0;
+  for (int count = 0; count < shape::max_rank; ++count) {
+    const node* const sum = m.maker<op::plain_sum>(source);
+    if (sum == nullptr) break;
+    mask |= axis_mask(edit.g.input_of(*sum, 1), edit.g.input_of(*sum).shape.rank());
+    source = sum->inputs[0];
+  }
+  const centred_values terms = values_behind(edit, source);
+  if (mask == 0 || !terms || edit.g.tensors[terms.tensor].type != edit.g.output_of(rescale).type)
+    return false;
+  shape axes;
+  for (int axis = 0; axis < terms.shape.rank(); ++axis) {
+    if (has_bit(mask, axis)) axes.push_back(axis);
+  }
+  return replace_rescale(edit, rescale,
+                         {.kind = kind_of<op::mean>,
+                          .inputs = {terms.view(edit), add_integers(edit.g, {axes.rank()}, axes)},
+                          .attributes = {.keep_dims = true},
+                          .factors = rescale.factors});
+}
+
+/// A CLAMP becomes the last step of the node before it.
+constexpr bool fuse_clamp(editor& edit, const node& clamp) {
+  graph& g = edit.g;
+  const int from = clamp.inputs[0];
+  const value_range whole = range_of(g.tensors[from].type);
+  if (!has_unit_factor(clamp) || g.output_of(clamp).type != g.tensors[from].type ||
+      clamp.attributes.input_zero_point != clamp.attributes.output_zero_point) {
+    return false;
+  }
+  const value_range range{whole.clamp(clamp.attributes.clamp.min),
+                          whole.clamp(clamp.attributes.clamp.max)};
+  if (range != whole) {
+    const node* const before =
+        edit.producer<op::conv_2d, op::depthwise_conv_2d, op::transpose_conv, op::fully_connected,
+                      op::batch_matmul, op::interpolate, op::average_pool_2d, op::max_pool_2d,
+                      op::add, op::sub, op::mul, op::mean, op::rescale>(from);
+    if (before == nullptr || !edit.has_one_use(from)) return false;
+    value_range& own = g.nodes[before - g.nodes.data()].attributes.clamp;
+    own = {range.clamp(own.min), range.clamp(own.max)};
+  }
+  g.tensors[clamp.outputs[0]].quantisation = g.tensors[from].quantisation;
+  edit.forward(from, clamp.outputs[0]);
+  return true;
+}
+
+/// TOSA's windows must cover their input, so converters first cut off what they would leave unread.
+constexpr void absorb_crop(editor& edit, node& layer) {
+  graph& g = edit.g;
+  const int cropped = edit.before_reshape(layer.inputs[0]);
+  const node* const slice = edit.producer<op::slice>(cropped);
+  if (slice == nullptr || !has_constant_parameters(g, *slice)) return;
+  const shape part = g.input_of(layer).shape;
+  const shape whole = g.input_of(*slice).shape;
+  size_2d& after = layer.attributes.pad_after;
+  const auto is_zero = [](char byte) { return byte == 0; };
+  if (g.tensors[cropped].shape != part ||
+      !std::ranges::all_of(g.input_of(*slice, 1).data, is_zero) || whole[0] != part[0] ||
+      whole[3] != part[3] || (whole[1] > part[1] && after.h > 0) ||
+      (whole[2] > part[2] && after.w > 0)) {
+    return;
+  }
+  after = {after.h + part[1] - whole[1], after.w + part[2] - whole[2]};
+  layer.inputs[0] = edit.reshaped(slice->inputs[0], layer.inputs[0], whole);
+}
+
+}  // namespace carina::rewrite::tosa
+
+// carina/rewrite/tosa/softmax.hpp
+
+namespace carina::rewrite::tosa {
+
+/// Finds TFLite's 8-bit softmax, which converters spell out in some forty int32 operators. Every
+/// step must be TFLite's, apart from how the exponentials are made.
+class softmax_fusion : matcher {
+ public:
+  constexpr explicit softmax_fusion(editor& edit) : matcher{edit}, edit_{edit} {}
+
+  constexpr bool fuse(const node& rescale) {
+    if (!has_unit_factor(rescale) || clamps(rescale) ||
+        g.output_of(rescale).type != element_type::int8 ||
+        rescale.attributes.output_zero_point != INT8_MIN) {
+      return false;
+    }
+    const int powers = normalised_by_sum(rescale.inputs[0]);
+    if (powers == none) return false;
+    const byte_vector table = values_of(powers);
+    if (table.empty()) return false;
+    const int wide = operand<op::plain_sub>(below_);
+    const centred_values logits = values_behind(edit_, wide);
+    if (!logits || g.tensors[logits.tensor].type != element_type::int8 ||
+        logits.shape != g.output_of(rescale).shape)
+      return false;
+
+    node fused{kind_of<op::softmax>};
+    for (int distance = 0; distance < distances; ++distance) {
+      const auto power = load<std::int32_t>(table.data() + std::ptrdiff_t{4} * distance);
+      if (power < (distance == 0 ? 1 << 30 : 0)) return false;
+      fused.factors.push_back({power});
+    }
+    fused.attributes.stated = true;
+    // The converters' reciprocal does not saturate.
+    if (reference::saturation_shows(reference::softmax_exponentials(g, fused))) return false;
+    fused.inputs = {logits.view(edit_)};
+    return replace_rescale(edit_, rescale, std::move(fused));
+  }
+
+ private:
+  static constexpr int distances = 256;
+
+  constexpr int shifted_right(int tensor, int index = 0) const {
+    const node* const n = maker<op::arithmetic_right_shift>(tensor);
+    return n != nullptr && n->attributes.rounds_shift ? n->inputs[index] : none;
+  }
+
+  constexpr int multiplied(int tensor, int shift, int index = 0) const {
+    const node* const n = maker<op::plain_mul>(tensor);
+    return n != nullptr && n->attributes.shift == shift ? n->inputs[index] : none;
+  }
+
+  template <operator_type Op>
+  constexpr int along_rows(int tensor) const {
+    const int source = operand<Op>(tensor);
+    return source != none && holds(operand<Op>(tensor, 1), g.tensors[source].shape.rank() - 1)
+               ? source
+               : none;
+  }
+
+  /// The exponentials, if the tensor is each one's share of its row in units of 1/256.
+  constexpr int normalised_by_sum(int tensor) const {
+    const int powers = multiplied(shifted_right(tensor), 30);
+    const int zeros = beside<op::plain_sub>(shifted_right(tensor, 1), 0, 35);
+    const int sum = operand<op::clz>(zeros);
+    const int summands = along_rows<op::plain_sum>(sum);
+    const int denominator = inverted(multiplied(shifted_right(tensor), 30, 1));
+    const bool matches =
+        powers != none && sum != none && shifted_right(summands) == powers &&
+        holds(shifted_right(summands, 1), 12) &&
+        operand<op::logical_left_shift>(denominator) == sum &&
+        beside<op::plain_sub>(operand<op::logical_left_shift>(denominator, 1), 1, 1) == zeros;
+    return matches ? powers : none;
+  }
+
+  /// The d whose reciprocal the tensor is, by three steps of x + 4 x (1 - x d) from 48/17 - 32/17
+  /// d.
+  constexpr int inverted(int estimate) const {
+    constexpr int newton_steps = 3;
+    constexpr std::int32_t one = 1 << 29;
+    int denominator = none;
+    for (int step = 0; step < newton_steps; ++step) {
+      const int x = operand<op::plain_add>(estimate);
+      const int quadrupled = operand<op::plain_add>(estimate, 1);
+      const int correction = multiplied(quadrupled, 0);
+      const int product = beside<op::plain_sub>(multiplied(correction, 31, 1), 0, one);
+      const int d = multiplied(product, 31, 1);
+      if (d == none || (step > 0 && d != denominator) || !holds(multiplied(quadrupled, 0, 1), 4) ||
+          multiplied(correction, 31) != x || multiplied(product, 31) != x) {
+        return none;
+      }
+      denominator = d;
+      estimate = x;
+    }
+    const int slope = beside<op::plain_add>(estimate, 1, 1515870810);
+    return multiplied(slope, 31) == denominator && holds(multiplied(slope, 31, 1), -1010580540)
+               ? denominator
+               : none;
+  }
+
+  constexpr bool is_below_maximum(int tensor) const {
+    const int values = operand<op::plain_sub>(tensor);
+    return values != none &&
+           along_rows<op::reduce_max>(operand<op::plain_sub>(tensor, 1)) == values;
+  }
+
+  /// A tensor's value at each distance below the maximum. Empty if it depends on anything else.
+  constexpr byte_vector values_of(int tensor) {
+    byte_vector values;
+    if (is_below_maximum(tensor) && (below_ == none || below_ == tensor)) {
+      below_ = tensor;
+      for (std::int32_t distance = 0; distance < distances; ++distance)
+        append_integer(values, -distance);
+      return values;
+    }
+    const node* const n = maker<op::rescale, op::table, op::plain_add, op::logical_left_shift,
+                                op::arithmetic_right_shift>(tensor);
+    if (n == nullptr || varies_by_channel(*n) || --steps_left_ < 0) return values;
+    graph probe = reference::isolate(g, *n);
+    for (int i = 0; i < n->inputs.count(); ++i) {
+      carina::tensor& input = probe.tensors[i];
+      if (input.constant() && i > 0 && n->is<op::table>()) continue;
+      if (input.constant() && input.shape.elements() > 1) return values;
+      input.shape = {input.constant() ? 1 : distances};
+      if (!input.constant()) input.data = probe.pool.keep(values_of(n->inputs[i]));
+    }
+    probe.tensors.back().shape = {distances};
+    if (result<reference::evaluation> done = reference::evaluate(probe, probe.nodes[0])) {
+      values = std::move(done->outputs[0]);
+    }
+    return values;
+  }
+
+  editor& edit_;
+  int below_ = none;
+  int steps_left_ = 32;  ///< Bounds the search; converters take 15.
+};
+
+}  // namespace carina::rewrite::tosa
+
+// carina/rewrite/fuse_rescales.hpp
+
+namespace carina {
+namespace rewrite::tosa {
+
+constexpr bool fuse_rescale(editor& edit, const node& rescale, int depth = 0);
+
+/// Makes one RESCALE of a widening and a narrowing one, if either has a factor of one.
+constexpr bool join_rescales(editor& edit, const node& second, int depth) {
+  const node* const first = matcher{edit}.widening(second.inputs[0]);
+  if (first == nullptr || !is_narrow(edit.g.input_of(*first)) ||
+      !(has_unit_factor(*first) || has_unit_factor(second)))
+    return false;
+  node joined = second;
+  joined.inputs = first->inputs;
+  joined.attributes.input_zero_point = first->attributes.input_zero_point;
+  if (has_unit_factor(second)) {
+    joined.factors = first->factors;
+    joined.attributes.rounds_once = first->attributes.rounds_once;
+  }
+  if (!fuse_rescale(edit, joined, depth)) edit.emit(std::move(joined));
+  return true;
+}
+
+/// A RESCALE keeps the order of values, so it can come before a MAXIMUM or a MINIMUM. That pays if
+/// it then joins the RESCALEs that widen both operands.
+constexpr bool gains_by_hoisting(editor& edit, const node& rescale, const node& extreme) {
+  return !varies_by_channel(rescale) && std::ranges::all_of(extreme.inputs, [&](int operand) {
+    const node* const widen = matcher{edit}.widening(edit.before_reshape(operand));
+    return widen != nullptr && is_narrow(edit.g.input_of(*widen)) &&
+           (has_unit_factor(rescale) || has_unit_factor(*widen));
+  });
+}
+
+/// Narrows values before they are moved rather than after, where the RESCALE may meet their maker.
+constexpr bool hoist_rescale(editor& edit, const node& rescale, int depth) {
+  constexpr int deepest = 4;
+  graph& g = edit.g;
+  const node* const found =
+      edit.producer<op::reshape, op::transpose, op::concatenation, op::maximum, op::minimum>(
+          rescale.inputs[0]);
+  if (found == nullptr || depth == deepest || !edit.has_one_use(rescale.inputs[0])) return false;
+  node mover = *found;
+  const bool chooses = mover.is<op::maximum, op::minimum>();
+  if (chooses && !gains_by_hoisting(edit, rescale, mover)) return false;
+  const bool joins = mover.is<op::concatenation>();
+  const int last = g.output_of(mover).shape.rank() - 1;
+  const bool keeps_channels =
+      mover.is<op::transpose>()
+          ? last < 0 || order_of(g, mover)[last] == last
+          : joins || g.input_of(mover).shape.from_back(0) == g.output_of(mover).shape.from_back(0);
+  if (varies_by_channel(rescale) && !keeps_channels) return false;
+
+  const bool splits_channels = varies_by_channel(rescale) && joins && mover.attributes.axis == last;
+  const quantised_multiplier* factors = rescale.factors.data();
+  for (int i = 0; i < (joins || chooses ? mover.inputs.count() : 1); ++i) {
+    const shape size = g.input_of(mover, i).shape;
+    node part{rescale.kind,
+              {mover.inputs[i]},
+              {add_like(g, rescale.outputs[0], size)},
+              rescale.attributes};
+    const std::ptrdiff_t count = splits_channels ? size.from_back(0) : rescale.factors.size();
+    part.factors.append(factors, factors + count);
+    if (splits_channels) factors += count;
+    const int narrowed = part.outputs[0];
+    if (!fuse_rescale(edit, part, depth + 1)) edit.emit(std::move(part));
+    mover.inputs[i] = edit.stand_in(narrowed);
+  }
+  mover.outputs = rescale.outputs;
+  edit.emit(std::move(mover));
+  return true;
+}
+
+constexpr bool fuse_rescale(editor& edit, const node& rescale, int depth) {
+  if (fuse_clamp(edit, rescale)) return true;
+  const bool narrows = is_narrow(edit.g.output_of(rescale));
+  if (!narrows && edit.g.output_of(rescale).type != element_type::int32) return false;
+  if (size_of(edit.g.input_of(rescale).type) < 4) return false;
+  if (fuse_into_layer(edit, rescale)) return true;
+  if (!narrows) return false;
+  if (!varies_by_channel(rescale) &&
+      (fuse_addition(edit, rescale) || fuse_product(edit, rescale) ||
+       fuse_squared_difference(edit, rescale) || fuse_into_sum(edit, rescale) ||
+       softmax_fusion{edit}.fuse(rescale))) {
+    return true;
+  }
+  return join_rescales(edit, rescale, depth) || hoist_rescale(edit, rescale, depth);
+}
+
+/// TOSA gives a zero point to each use of a tensor, and the graph to the tensor, so each use reads
+/// through a RESHAPE. Where the uses agree, the tensor takes their zero point and the RESHAPEs go.
+constexpr void settle_zero_points(graph& g) {
+  // A RESCALE does not need this, but a table that it becomes is best centred on its zero point.
+  const auto adopt = [](tensor& t, std::int32_t zero_point) {
+    if (size_of(t.type) == 1 && !t.quantisation.present() && zero_point != 0)
+      t.quantisation = zero_at(zero_point);
+  };
+  editor edit{g};
+  edit.sweep([&](const node& n) {
+    if (n.is<op::rescale>()) {
+      adopt(g.tensors[n.inputs[0]], n.attributes.input_zero_point);
+      adopt(g.tensors[n.outputs[0]], n.attributes.output_zero_point);
+    }
+    const family kind = n.info().family;
+    if (kind != family::reshape && kind != family::movement &&
+        !n.is<op::max_pool_2d, op::reduce_max>())
+      return false;
+    tensor& from = g.tensors[n.inputs[0]];
+    tensor& to = g.tensors[n.outputs[0]];
+    if (!to.quantisation.present()) to.quantisation = from.quantisation;
+    if (kind != family::reshape || from.shape != to.shape) return false;
+    if (!from.quantisation.present()) from.quantisation = to.quantisation;
+    edit.forward(n.inputs[0], n.outputs[0]);
+    return true;
+  });
+}
+
+}  // namespace rewrite::tosa
+
+/// Turns TOSA's int32 steps and their RESCALEs back into quantised operators with stated factors,
+/// so that a network costs the same from TOSA as from TFLite. What it leaves can still be lowered.
+///
+/// It comes before constants are folded, which would widen those that a RESCALE reads.
+struct fuse_rescales {
+  using needs = properties<>;
+  using provides = properties<>;
+  using invalidates = properties<no_dead_nodes>;
+
+  static constexpr status run(graph& g) {
+    using namespace rewrite::tosa;
+    if (g.cpu_fallback) return {};
+    for (const node& n : g.nodes) {
+      if (const reference::verdict sound = reference::check(g, n); !sound)
+        return reference::failure_of(g, n, sound.why);
+    }
+    rewrite::editor edit{g};
+    edit.sweep([&](node& n) {
+      if (n.is<op::conv_2d, op::depthwise_conv_2d, op::average_pool_2d, op::max_pool_2d>())
+        absorb_crop(edit, n);
+      restate_as_rescale(edit, n);
+      if (n.is<op::select_v2>()) return fuse_prelu(edit, n);
+      return n.is<op::rescale>() && fuse_rescale(edit, n);
+    });
+    status outcome = remove_dead_nodes::run(g);
+    settle_zero_points(g);
+    return outcome;
   }
 };
 
@@ -26339,7 +30199,8 @@ constexpr value_range including(value_range range, std::int64_t value) {
 constexpr bool reads_padding(const graph& g, const node& n) {
   if (n.is<op::fully_connected>()) return false;
   const reference::window_geometry window = reference::window_of(g, n);
-  return window.rows.after > 0 || window.columns.after > 0;
+  return std::max({window.rows.before, window.rows.after, window.columns.before,
+                   window.columns.after}) > 0;
 }
 
 /// The bias of one channel of a convolution or FULLY_CONNECTED, limited so that sums cannot
@@ -26353,11 +30214,7 @@ constexpr std::int64_t bias_of(const graph& g, const node& n, int channel) {
 class layer_bounds {
  public:
   constexpr layer_bounds(const graph& g, const node& n)
-      : g_{g},
-        n_{n},
-        finish_{n, g.output_of(n)},
-        padded_{reads_padding(g, n)},
-        wide_{reference::has_wide_sums(g, n)} {}
+      : g_{g}, n_{n}, finish_{n, g.output_of(n)}, padded_{reads_padding(g, n)}, rounded_{g, n} {}
 
   /// Exact if the channel is constant; otherwise the whole of the activation's range.
   constexpr value_range operator()(int channel, value_range input) const {
@@ -26368,7 +30225,7 @@ class layer_bounds {
 
     const tensor& weights = g_.input_of(n_, 1);
     const bool depthwise = n_.is<op::depthwise_conv_2d>();
-    const std::int64_t channels = weights.shape[depthwise ? 3 : 0];
+    const std::int64_t channels = weights.shape[filter_output_axis(n_)];
     const std::int64_t count = weights.shape.elements() / channels;
     const quantised_multiplier factor = reference::channel_multiplier(g_, n_, channel);
     value_range sum{bias_of(g_, n_, channel), bias_of(g_, n_, channel)};
@@ -26386,7 +30243,7 @@ class layer_bounds {
 
  private:
   constexpr std::int64_t output(std::int64_t sum, quantised_multiplier factor) const {
-    return finish_(wide_ ? rescale_wide(sum, factor) : rescale(sum, factor));
+    return finish_(rounded_(sum, factor));
   }
 
   /// Scaling is monotonic as long as nothing wraps, so only the two ends matter.
@@ -26400,7 +30257,7 @@ class layer_bounds {
   const node& n_;
   reference::output_stage finish_;
   bool padded_;
-  bool wide_;
+  reference::sum_rounding rounded_;
 };
 
 /// The bounds of a channel after a node without weights that keeps channels apart.
@@ -26409,15 +30266,19 @@ constexpr value_range bounds_after(const graph& g, const node& n, value_range in
   const reference::output_stage finish{n, output};
   if (n.info().family == family::reshape) return input;
   if (n.is<op::pad>()) return including(input, output.zero_point());
+  if (n.is<op::padv2>()) return including(input, g.input_of(n, 2).at(0));
   if (input.min != input.max) return finish.range;
 
   std::int64_t value = finish.range.clamp(input.min);  // Pools keep a constant as it is.
-  if (n.is<op::lookup>()) {
+  if (reference::averages_distances(n)) {
+    value = finish(input.min - g.input_of(n).zero_point());
+  } else if (n.is<op::lookup>()) {
     value = g.input_of(n, 1).at(input.min - range_of(g.input_of(n).type).min);
   } else if (n.is<op::mean>()) {
     const std::int64_t count = g.input_of(n).shape.elements() / output.shape.elements();
-    value = finish(rescale(count * (input.min - g.input_of(n).zero_point()),
-                           reference::mean_multiplier(g, n, count)));
+    value =
+        finish(rescale_either(count * (input.min - g.input_of(n).zero_point()),
+                              reference::mean_multiplier(g, n, count), n.attributes.rounds_once));
   }
   return {value, value};
 }
@@ -26465,7 +30326,7 @@ class channel_pruner {
   constexpr bool keeps_apart(const node& n, int channels) const {
     if (n.info().family != family::reshape &&
         !n.is<op::depthwise_conv_2d, op::average_pool_2d, op::max_pool_2d, op::mean, op::pad,
-              op::lookup>()) {
+              op::padv2, op::lookup>()) {
       return false;
     }
     if (!has_constant_parameters(g_, n) || !is_rewritable(g_, n) ||
@@ -26475,9 +30336,7 @@ class channel_pruner {
     const shape& input = g_.input_of(n).shape;
     const int depth = g_.output_of(n).shape.from_back(0);
     if (n.info().family == family::reshape) return depth % channels == 0;
-    if (n.is<op::mean>() &&
-        reference::has_bit(reference::axis_mask(g_.input_of(n, 1), input.rank()),
-                           input.rank() - 1)) {
+    if (n.is<op::mean>() && has_bit(axis_mask(g_.input_of(n, 1), input.rank()), input.rank() - 1)) {
       return false;
     }
     return depth == channels && input.from_back(0) == channels &&
@@ -26571,7 +30430,8 @@ class channel_pruner {
       if (n.info().family == family::reshape) {
         n = make_reshape(g_, n.inputs[0], n.outputs[0]);
       } else if (i == 0 || n.is<op::depthwise_conv_2d>()) {
-        keep_channels(n.inputs[1], i == 0 ? 0 : 3, live);
+        keep_channels(n.inputs[1], filter_output_axis(n), live);
+        if (n.factors.size() > 1) n.factors = selected(n.factors.data(), n.factors.size(), 1, live);
         if (!n.has_input(2)) continue;
         tensor bias = g_.input_of(n, 2);  // Layers often share a bias, so each gets its own.
         bias.shape = {live.count()};
@@ -26641,38 +30501,6 @@ struct remove_dead_channels {
 
 }  // namespace carina
 
-// carina/rewrite/remove_dead_nodes.hpp
-
-namespace carina {
-
-/// Removes the pure nodes whose results nothing uses. Their tensors stay, so indices do not change.
-struct remove_dead_nodes {
-  using needs = properties<>;
-  using provides = properties<no_dead_nodes>;
-  using invalidates = properties<>;
-
-  static constexpr status run(graph& g) {
-    vector<bool> used(g.tensors.size());
-    for (const int output : g.outputs) used[output] = true;
-    const auto is_dead = [&](const node& n) {
-      for (const int output : n.outputs) {
-        if (used[output]) return false;
-      }
-      return rewrite::is_pure(g, n);
-    };
-    for (int index = g.nodes.count() - 1; index >= 0; --index) {
-      if (is_dead(g.nodes[index])) continue;
-      for (const int input : g.nodes[index].inputs) {
-        if (input != none) used[input] = true;
-      }
-    }
-    g.nodes.erase_if(is_dead);
-    return {};
-  }
-};
-
-}  // namespace carina
-
 // carina/rewrite/remove_duplicate_nodes.hpp
 
 namespace carina {
@@ -26735,8 +30563,8 @@ struct remove_duplicate_nodes {
              std::ranges::equal(first.data, second.data);
     };
     const auto same_output = [&](int x, int y) { return same_form(g.tensors[x], g.tensors[y]); };
-    return a.kind == b.kind && a.attributes == b.attributes &&
-           std::ranges::equal(a.outputs, b.outputs, same_output) &&
+    return a.kind == b.kind && a.definition == b.definition && a.attributes == b.attributes &&
+           a.factors == b.factors && std::ranges::equal(a.outputs, b.outputs, same_output) &&
            std::ranges::equal(a.inputs, b.inputs, same_input);
   }
 };
@@ -26755,7 +30583,7 @@ struct restore_dilation {
   using invalidates = properties<no_dead_nodes>;
 
   static constexpr status run(graph& g) {
-    if (!rewrite::contains<op::batch_to_space_nd>(g)) return {};
+    if (!g.contains<op::batch_to_space_nd>()) return {};
     rewrite::editor edit{g};
     edit.sweep([&](const node& n) {
       if (!n.is<op::batch_to_space_nd>() || !rewrite::is_rewritable(g, n)) return false;
@@ -26837,9 +30665,8 @@ struct restore_dilation {
     for (int axis = 0; axis < 4; ++axis) {
       for (const int amount : found.pads[axis]) grown[axis] += amounts.push_back(amount);
     }
-    const int result = rewrite::add_like(edit.g, image, grown);
-    edit.emit(
-        {kind_of<op::pad>, {image, rewrite::add_integers(edit.g, {4, 2}, amounts)}, {result}});
+    const int result = add_like(edit.g, image, grown);
+    edit.emit({kind_of<op::pad>, {image, add_integers(edit.g, {4, 2}, amounts)}, {result}});
     return result;
   }
 
@@ -26856,7 +30683,7 @@ struct restore_dilation {
     const shape image = as_image(g.tensors[output].shape);
     const bool direct = image == g.tensors[output].shape &&
                         g.output_of(layer).quantisation == g.tensors[output].quantisation;
-    const int filtered = direct ? output : rewrite::add_like(g, layer.outputs[0], image);
+    const int filtered = direct ? output : add_like(g, layer.outputs[0], image);
     layer.outputs[0] = filtered;
     edit.emit(std::move(layer));
     if (!direct) edit.forward(filtered, output);
@@ -26933,6 +30760,7 @@ class function_tracer {
   /// The one narrow tensor on which a node's result depends, or `none`.
   constexpr int root_of(const node& n) const {
     if (n.info().family != family::pointwise && !n.is<op::lookup>()) return none;
+    if (varies_by_channel(n)) return none;
     int root = none;
     for (int i = 0; i < n.inputs.count(); ++i) {
       const int input = n.inputs[i];
@@ -26952,17 +30780,11 @@ class function_tracer {
     return root;
   }
 
-  static constexpr byte_vector all_values(element_type type) {
-    const value_range range = range_of(type);
-    byte_vector values(entries);
-    for (int i = 0; i < entries; ++i) values[i] = static_cast<char>(range.clamp(range.min + i));
-    return values;
-  }
-
   constexpr void trace(const node& n) {
     const int root = root_of(n);
     if (root == none) return;
-    if (traces_[root].root == none) traces_[root] = {root, all_values(g_.tensors[root].type)};
+    if (traces_[root].root == none)
+      traces_[root] = {root, reference::every_value_of(g_.tensors[root].type)};
 
     graph probe = reference::isolate(g_, n);
     for (int i = 0; i < n.inputs.count(); ++i) {
@@ -27042,11 +30864,11 @@ namespace carina {
 inline constexpr auto standard_rewrites =
     // Tables come first as well as last: they swallow the float nodes that would pin an order of
     // axes.
-    pipeline{} | fold_constants{} | remove_duplicate_nodes{} | remove_dead_nodes{} |
-    tabulate_functions{} | merge_transposes{} | remove_dead_nodes{} | cancel_transposes{} |
-    fold_constants{} | merge_transposes{} | remove_dead_nodes{} | absorb_transposes{} |
-    restore_dilation{} | remove_duplicate_nodes{} | remove_dead_nodes{} | tabulate_functions{} |
-    remove_dead_nodes{} | remove_dead_channels{};
+    pipeline{} | fuse_rescales{} | fold_constants{} | remove_duplicate_nodes{} |
+    remove_dead_nodes{} | tabulate_functions{} | merge_transposes{} | remove_dead_nodes{} |
+    cancel_transposes{} | fold_constants{} | merge_transposes{} | remove_dead_nodes{} |
+    absorb_transposes{} | restore_dilation{} | remove_duplicate_nodes{} | remove_dead_nodes{} |
+    tabulate_functions{} | remove_dead_nodes{} | remove_dead_channels{};
 
 }  // namespace carina
 
@@ -27056,9 +30878,9 @@ namespace carina {
 
 /// Everything up to the choice of a schedule.
 inline constexpr auto standard_front_end =
-    standard_rewrites | lower{} | partition{} | fuse_output_stages{} | fork_frugal_version{} |
-    elide_copies{} | reorder{} | simplify_tables{} | form_chains{} | regroup{} | recompute{} |
-    stream_columns{} | accumulate_rows{} | analyse{};
+    standard_rewrites | lower{} | partition{} | npu::fuse_output_stages{} | fork_frugal_version{} |
+    npu::elide_copies{} | npu::reorder{} | npu::simplify_tables{} | npu::form_chains{} |
+    npu::regroup{} | npu::recompute{} | npu::stream_columns{} | npu::accumulate_rows{} | analyse{};
 
 inline constexpr auto standard_pipeline = standard_front_end | schedule<double_buffered>{} | emit{};
 
@@ -27067,8 +30889,7 @@ namespace detail {
 constexpr status check_compilable(const model& source, const npu::target& target) {
   if (status sound = validate(source); !sound) return sound;
   for (const graph& g : source.graphs) {
-    if (std::any_of(g.nodes.begin(), g.nodes.end(),
-                    [](const node& n) { return n.is<op::ethos_u>(); })) {
+    if (g.contains<op::ethos_u>()) {
       return fail("the model is already compiled for an Ethos-U; give the original model");
     }
   }
@@ -27098,16 +30919,16 @@ constexpr result<compiled_model> compile(model source, const npu::target& target
   return std::move(state.result);
 }
 
-/// Compiles a .tflite file, which must outlive the result.
-constexpr result<compiled_model> compile(bytes tflite, const npu::target& target,
+/// Compiles a .tflite or .tosa file, which must outlive the result.
+constexpr result<compiled_model> compile(bytes file, const npu::target& target,
                                          const compile_options& options = {}) {
-  result<model> source = read_tflite(tflite);
+  result<model> source = read_model(file);
   if (!source) return source.error();
   return compile(*std::move(source), target, options);
 }
 
 /// The curve of SRAM against cycles, least SRAM first. Compiling with a point's SRAM as the limit
-/// gives that point.
+/// gives that point or, rarely, a faster one.
 constexpr result<vector<sweep_point>> sweep(model source, const npu::target& target,
                                             int effort = 1) {
   if (status sound = detail::check_compilable(source, target); !sound) return sound;
@@ -27115,15 +30936,8 @@ constexpr result<vector<sweep_point>> sweep(model source, const npu::target& tar
       std::move(source.main()), target, {.sram_limit_bytes = INT64_MAX, .effort = effort}};
   if (status outcome = standard_front_end.run(state); !outcome) return outcome;
   vector<sweep_point> points;
-  std::int64_t ample_bytes = INT64_MAX;
-  for (int version = 0; version < state.versions.count(); ++version) {
-    const npu::problem problem = state.problem(version);
-    npu::schedule_search search{problem, double_buffered::info.buffers};
-    for (const npu::candidate& c : search.survey(ample_bytes)) {
-      points.push_back({c.sram_bytes, c.cycles, c.flash_bytes});
-    }
-    ample_bytes = search.ample_bytes();
-  }
+  for (const npu::trade_off::point& p : state.search(double_buffered::info.buffers).survey())
+    points.push_back({p.sram_bytes, p.cycles, p.flash_bytes});
   sort_stably(points, [](const sweep_point& p) { return std::pair{p.sram_bytes, p.cycles}; });
   std::int64_t fewest = INT64_MAX;
   points.erase_if([&fewest](const sweep_point& p) {
@@ -27199,9 +31013,9 @@ constexpr result<model> load_model() {
     if (status sound = validate(*made); !sound) return sound;
     return made;
   } else if constexpr (std::convertible_to<decltype(Model), bytes>) {
-    return read_tflite(Model);
+    return read_model(Model);
   } else {
-    return read_tflite(as_characters<Model>);
+    return read_model(as_characters<Model>);
   }
 }
 
@@ -27409,7 +31223,7 @@ class builder {
   }
 
   constexpr tensor output_tensor(const node& n, int index, const output_spec& out) {
-    const int data = data_input_of(n);
+    const int data = data_operand(n);
     tensor source;
     if (n.has_input(data)) source = graph_.input_of(n, data);
     tensor made{.name = out.name, .type = out.type.value_or(output_type(n, source.type))};
@@ -27431,7 +31245,8 @@ class builder {
              op::greater_equal>()) {
       return element_type::boolean;
     }
-    if (n.is<op::arg_max, op::arg_min, op::shape>()) return element_type::int32;
+    if (n.is<op::arg_max, op::arg_min, op::shape, op::plain_mul, op::table>())
+      return element_type::int32;
     if (n.is<op::dequantize>()) return element_type::float32;
     if (n.is<op::var_handle>()) return element_type::resource;
     return n.is<op::quantize>() && input == element_type::float32 ? element_type::int8 : input;
@@ -27440,6 +31255,59 @@ class builder {
   graph graph_;
   status outcome_;
 };
+
+}  // namespace carina
+
+// carina/npu/define_operator.hpp
+
+// Teaches the compiler an operator from one type, which may live outside the library.
+namespace carina {
+
+namespace reference {
+using detail::execution;
+using detail::inspection;
+}  // namespace reference
+
+/// An operator with one output: its facts, and its reference kernel. It may also have
+///
+/// - the `method`, `constraints` and `lower` of an `npu::lowering`;
+/// - a `tflite_options_type`, with `options(attributes&, slots)` as in `tflite::map_options`.
+template <class Op>
+concept whole_operator = requires(reference::inspection& c, reference::execution& e) {
+  { Op::info } -> std::convertible_to<operator_info>;
+  { Op::inspect(c) } -> std::same_as<bool>;
+  Op::run(e);
+};
+
+namespace detail {
+
+template <whole_operator Op>
+struct parts_of {
+  static constexpr bool has_options = requires { Op::tflite_options_type; };
+  static constexpr reference::detail::kernel kernel{&Op::inspect, &Op::run};
+  static constexpr npu::lowering_info lowering = npu::lowering_info::of<Op>();
+
+  static constexpr std::uint8_t options_type() {
+    if constexpr (has_options) return Op::tflite_options_type;
+    return 0;
+  }
+  static constexpr void read_options(const tflite::options_reader& slots, attributes& a) {
+    if constexpr (has_options) Op::options(a, slots);
+  }
+};
+
+}  // namespace detail
+
+/// For a node made by hand: `node{.inputs = {x}, .definition = &definition_of<Op>}`.
+template <whole_operator Op>
+inline constexpr operator_definition definition_of{
+    Op::info, detail::parts_of<Op>::options_type(), &detail::parts_of<Op>::read_options,
+    &detail::parts_of<Op>::kernel, &detail::parts_of<Op>::lowering};
+
+/// For a file: `read_tflite(contents, definitions_of<First, Second>)`.
+template <whole_operator... Ops>
+inline constexpr std::array<operator_definition, sizeof...(Ops)> definitions_of{
+    definition_of<Ops>...};
 
 }  // namespace carina
 

@@ -1027,11 +1027,11 @@ inline result<filter_bank::channel> read_record(const stream_format& format, con
 inline status read_scales(const stream_format& format, int core, bytes stream, filter_bank& bank) {
   const int records =
       round_up(format.outputs_of(core), format.on_u85 ? std::max(16, format.group_depth) : 1);
-  const std::int64_t needed = round_up(std::int64_t{records} * isa::scale_record_bytes, 16);
+  const std::int64_t needed = round_up(std::int64_t{records} * scale_record_bytes, 16);
   if (std::ssize(stream) != needed)
     return fail("the scale stream has ", stream.size(), " bytes instead of ", needed);
   const char* record = stream.data();
-  for (int c = core; c < format.outputs; c += format.cores, record += isa::scale_record_bytes) {
+  for (int c = core; c < format.outputs; c += format.cores, record += scale_record_bytes) {
     const result<filter_bank::channel> channel = read_record(format, record);
     if (!channel) return fail("channel ", c, " has ", channel.error().why);
     bank.channels[c] = *channel;
@@ -2342,8 +2342,7 @@ inline void check_u55_confirmed(const isa::kernel& k, finding_log& log) {
       {{k.output.has_table() && (clamp.min > range.min || clamp.max < range.max),
         "a clamp narrower than the type is combined with a table"},
        {!k.output.has_table() && range != range_of(k.ofm), "the clip range is not the OFM's type"},
-       {k.ofm.element_bytes == 1 &&
-            (range.clamp(clamp.min) != clamp.min || range.clamp(clamp.max) != clamp.max),
+       {k.ofm.element_bytes == 1 && (!range.contains(clamp.min) || !range.contains(clamp.max)),
         "the clamp is outside the OFM's type"},
        {detail::has_uint32(k), "a 32-bit map is unsigned"},
        {has_weights(k.operation) && k.global_scale, "a convolution is given the global scale"}});
@@ -2450,7 +2449,7 @@ inline bool has_zero_point_for_type(const isa::feature_map& map, bool is_output)
   if (map.zero_point == 0 || !map.present()) return true;
   if (map.zero_point == 32768) return is_output || map.element_bytes == 2;
   return (is_output || map.element_bytes == 1) &&
-         range_of_bits(8, map.is_signed).clamp(map.zero_point) == map.zero_point;
+         range_of_bits(8, map.is_signed).contains(map.zero_point);
 }
 
 inline bool table_suits_output(const isa::kernel& k) {
@@ -3092,8 +3091,14 @@ class stream_checker {
   }
 
  private:
+  /// A stream may do several times the arithmetic of its source, and counts its reads too.
+  static constexpr double most_steps = 20 * max_run_steps;
+
   bool check_action(const isa::decoder& d) {
     const isa::command& c = d.command();
+    if (d.steps() > most_steps) {
+      return log_.report(hazard::bad_command, "the stream is too much work to simulate");
+    }
     if (npu_.is_u85() && !handovers_.check(d)) return false;
     if (d.starts_kernel()) return check_kernel(d.kernel(), d.at());
     if (c.code == isa::opcode::dma_start) return check_transfer(d.transfer(), d.at());

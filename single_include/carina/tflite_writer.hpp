@@ -90,26 +90,36 @@ inline reference write_string(builder& out, std::string_view characters) {
   return out.CreateString(characters.empty() ? "" : characters.data(), characters.size()).Union();
 }
 
+/// Tables can share what their copies do not, so a small file can have a copy of any size. Copying
+/// stops here, short of what would overflow an offset; the caller must check the size in the end.
+inline constexpr std::uint32_t max_copied_bytes = 1 << 29;
+
+inline bool is_full(const builder& out) { return out.GetSize() > max_copied_bytes; }
+
 inline reference copy_string(builder& out, const table& from, int slot) {
-  return from.has(slot) ? write_string(out, from.string(slot)) : reference{};
+  return from.has(slot) && !is_full(out) ? write_string(out, from.string(slot)) : reference{};
 }
 
 template <class T>
 reference copy_list(builder& out, const table& from, int slot) {
-  if (!from.has(slot)) return {};
-  std::vector<T> values;
-  for (const T value : from.list<T>(slot)) values.push_back(value);
-  return write_list(out, values);
+  if (!from.has(slot) || is_full(out)) return {};
+  const array<T> stored = from.list<T>(slot);
+  std::uint8_t* place = nullptr;
+  const reference copy{
+      out.CreateUninitializedVector(static_cast<std::size_t>(stored.size()), sizeof(T), &place)};
+  std::ranges::copy(stored.contents(), place);
+  return copy;
 }
 
 /// Copies a table that holds no other tables.
 ///
 /// `layout` has a character for each slot: `s` for a string, `1`, `2`, `4` or `8` for a vector with
 /// elements of that size, and `.` for a scalar, as are all the slots past its end. The width of a
-/// scalar is unknown, so the widest that fits is copied; any excess is only padding.
+/// scalar is unknown, so 8 bytes are copied if they fit, and else 4 even if fields overlap; any
+/// excess is only padding.
 inline reference copy_table(builder& out, const table& from, std::string_view layout) {
   constexpr int max_slots = 64;
-  if (!from) return {};
+  if (!from || is_full(out)) return {};
   fields copy;
   for (int slot = 0; slot < std::min(from.slots(), max_slots); ++slot) {
     if (!from.has(slot)) continue;
@@ -120,8 +130,7 @@ inline reference copy_table(builder& out, const table& from, std::string_view la
       case '4': copy.link(slot, copy_list<std::uint32_t>(out, from, slot)); break;
       case '8': copy.link(slot, copy_list<std::uint64_t>(out, from, slot)); break;
       default: {
-        const int room = std::clamp(from.room_of(slot), 1, 8);
-        const auto width = static_cast<int>(std::bit_floor(static_cast<unsigned>(room)));
+        const int width = from.room_of(slot) >= 8 ? 8 : 4;
         copy.raw(slot, width, from.bits(slot, width));
       }
     }
@@ -309,6 +318,8 @@ class node_writer {
     if (stored && !n.is<op::ethos_u>()) {
       written.scalar(node_slot::code, index_of(stored_code(stored)));
       if (status copied = carry_options(out_, source_, stored, written); !copied) return copied;
+    } else if (n.definition != nullptr && n.definition->tflite_options_type != 0) {
+      return fail("has options that can only be copied from a source file");
     } else {
       written.scalar(node_slot::code, index_of(fresh_code(n)));
       add_options(g, n, written);
@@ -422,7 +433,7 @@ class writer {
         .link(model_slot::buffers, flat::write_list(out_, buffers_))
         .link(model_slot::description, write_description());
     if (source_.damaged()) return fail("the file is damaged: it refers to data outside itself");
-    if (!outcome_) return outcome_;
+    if (!has_room()) return outcome_;
     out_.Finish(root.write(out_), identifier);
     return byte_vector{
         bytes{reinterpret_cast<const char*>(out_.GetBufferPointer()), out_.GetSize()}};
@@ -464,6 +475,7 @@ class writer {
   /// Source tables can share what their copies do not, so the size has no bound but this check.
   bool has_room(std::int64_t added = 0) {
     constexpr std::int64_t limit = max_file_bytes;
+    static_assert(limit <= flat::max_copied_bytes);
     if (out_.GetSize() + added > limit)
       outcome_ = fail("the output would exceed the limit of ", limit, " bytes");
     return static_cast<bool>(outcome_);
