@@ -110,7 +110,7 @@ TEST_CASE_FIXTURE(workplace, "nonsense in a well-formed file is refused by every
 }
 
 TEST_CASE_FIXTURE(workplace, "a model past a limit is refused") {
-  const byte_vector megabyte(1 << 20);
+  const std::string megabyte(1 << 20, 0);
   const spoilt_model cases[] = {
       {"1001 subgraphs", [](model& m, graph&) { m.graphs.resize(max_subgraphs + 1); }},
       {"100001 operators", [](model&, graph& g) { g.nodes.resize(max_operators + 1, g.nodes[1]); }},
@@ -121,7 +121,7 @@ TEST_CASE_FIXTURE(workplace, "a model past a limit is refused") {
        }},
       {"bytes of constants, counting each use",
        [&](model&, graph& g) {
-         const int shared = g.add({.shape = {megabyte.count()}, .data = megabyte});
+         const int shared = g.add({.shape = {1 << 20}, .data = megabyte});
          g.nodes[1] = {.inputs = vector<int>(4097, shared), .outputs = {3}, .foreign_name = "Mine"};
        }},
   };

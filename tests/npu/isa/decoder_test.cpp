@@ -1,6 +1,7 @@
 #include "carina/npu/isa/decoder.hpp"
 
 #include <string>
+#include <vector>
 
 #include "carina/npu/isa/disassemble.hpp"
 #include "carina/npu/isa/payload.hpp"
@@ -64,8 +65,9 @@ TEST_CASE("a payload that is cut short or is for another NPU is refused") {
 }
 
 TEST_CASE("a stream past the driver's limit is refused") {
-  const byte_vector payload =
-      build_payload(ethos_u55_128::info, byte_vector(max_stream_bytes + 64));
+  // Given a constant, the compiler would try to build all 16 MiB itself.
+  std::vector<char> stream(max_stream_bytes + 64);
+  const byte_vector payload = build_payload(ethos_u55_128::info, stream);
   CHECK_CONTAINS(test::why(parse_payload(payload)), "the limit for a stream is 16777216");
 }
 
