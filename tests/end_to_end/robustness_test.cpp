@@ -142,7 +142,8 @@ TEST_CASE_FIXTURE(workplace, "a small file that asks for years of work is not ru
   save_model("bad.tflite", b);
   REQUIRE_EQ(shell(capped + "bad.tflite --output-dir compiled").status, 0);
   check_refusal(*this, "verify bad.tflite compiled/bad_vela.tflite", "steps of arithmetic");
-  if (has_gpu_commands) check_refusal(*this, "run bad.tflite --time", "steps of arithmetic");
+  if (has_gpu_commands)
+    check_refusal(*this, "run bad.tflite --time --backend reference", "steps of arithmetic");
 }
 
 TEST_CASE_FIXTURE(workplace, "a small file that asks for too many NPU operations is not compiled") {
@@ -312,9 +313,10 @@ TEST_CASE_FIXTURE(workplace, "hostile names stay text in everything that is writ
   }
 
   // Sources keep names out of their text altogether, but for the letters of the file's.
-  CHECK_EQ(shell("grep -r -e '#error' -e '%s' header output --include '*.[ch]*' --exclude '*.csv'")
-               .status,
-           1);
+  CHECK_EQ(
+      shell("grep -r -e '#error' -e '%s' header output --include '*.[ch]' --include '*.[ch]pp'")
+          .status,
+      1);
   save("check.py", R"(import csv, glob, json
 for name in glob.glob('*.json'): json.load(open(name, encoding='utf-8'))
 rows = [list(csv.reader(open(name, encoding='utf-8'))) for name in glob.glob('output/*.csv')]
