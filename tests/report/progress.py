@@ -6,6 +6,7 @@ import os
 import pty
 import struct
 import subprocess
+import sys
 import tempfile
 import termios
 import unittest
@@ -91,4 +92,10 @@ class Progress(unittest.TestCase):
 
 
 if __name__ == "__main__":
+    try:
+        for end in pty.openpty():
+            os.close(end)
+    except OSError:
+        print("Needs a pseudo-terminal; is /dev/pts mounted?")
+        sys.exit(77)
     unittest.main()
