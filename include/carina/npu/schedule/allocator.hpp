@@ -227,6 +227,8 @@ constexpr void consider_two_ended(const collision_graph& graph,
                                   const vector<memory_object>& objects, std::int64_t goal_bytes,
                                   int patience, order_search& search) {
   const auto is_small = [&](int i) { return graph.size_bytes(i) * 24 < goal_bytes; };
+  // A long chain needs a little backtracking all along it.
+  const int spare_steps = patience * std::max(graph.count() / 50, 2);
   // An object is taken when it is born, when it dies, or when its largest neighbour is born.
   for (int rule = 0; rule < 3 && !search.done(); ++rule) {
     vector<int> order = order_by(graph.count(), [&](int i) {
@@ -242,7 +244,7 @@ constexpr void consider_two_ended(const collision_graph& graph,
     two_ended_search ends{graph, objects, std::move(order)};
     for (std::int64_t spare = 0; goal_bytes + spare < search.best().size_bytes;
          spare = round_up(2 * spare + goal_bytes / 64 + 1, address_alignment)) {
-      if (!ends.fit(goal_bytes + spare, 2 * patience)) continue;
+      if (!ends.fit(goal_bytes + spare, spare_steps)) continue;
       search.consider(order_by(graph.count(), [&](int i) {
         return std::pair{is_small(i), is_small(i) ? -graph.size_bytes(i) : ends.offsets()[i]};
       }));

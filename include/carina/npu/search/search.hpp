@@ -100,14 +100,8 @@ class schedule_search {
     if (!planners_.differ() || !frugal.problem().target.has_cache()) return best;
     planner& plain = planners_.plain();
     if (!exceeds(frugal.ample_cycles(), plain.ample_cycles(), 0.01)) return best;
-    const auto beats_best = [&](const candidate& c) {
-      return size_score(c, plain.methods()) < size_score(best, plain.methods());
-    };
     candidate rival = plain.plan(plain.draft_for(best.sram_bytes));
-    if (!beats_best(rival)) return best;
-    best = std::move(rival);
-    rival = nearly_smallest(plain);
-    if (beats_best(rival)) return rival;
+    if (size_score(rival, plain.methods()) < size_score(best, plain.methods())) return rival;
     return best;
   }
 

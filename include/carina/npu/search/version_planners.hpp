@@ -9,7 +9,7 @@ namespace carina::npu {
 class version_planners {
  public:
   constexpr version_planners(const problem& plain, const problem& frugal, int most_buffers)
-      : problems_{plain, frugal}, most_buffers_{most_buffers} {}
+      : plain_{plain}, frugal_{frugal}, most_buffers_{most_buffers} {}
   version_planners(const version_planners&) = delete;
   version_planners(version_planners&&) = delete;
   version_planners& operator=(const version_planners&) = delete;
@@ -18,19 +18,20 @@ class version_planners {
     for (const planner* each : made_) delete each;
   }
 
-  constexpr bool differ() const { return &problems_[0].program != &problems_[1].program; }
-  constexpr planner& plain() { return planner_for(0); }
-  constexpr planner& frugal() { return planner_for(differ() ? 1 : 0); }
+  constexpr bool differ() const { return plain_.version != frugal_.version; }
+  constexpr planner& plain() { return planner_for(plain_); }
+  constexpr planner& frugal() { return planner_for(frugal_); }
 
  private:
-  constexpr planner& planner_for(int version) {
-    if (made_[version] == nullptr) made_[version] = new planner{problems_[version], most_buffers_};
-    return *made_[version];
+  constexpr planner& planner_for(const problem& p) {
+    if (made_[p.version] == nullptr) made_[p.version] = new planner{p, most_buffers_};
+    return *made_[p.version];
   }
 
-  problem problems_[2];
+  problem plain_;
+  problem frugal_;
   int most_buffers_;
-  planner* made_[2]{};
+  planner* made_[2]{};  ///< By version.
 };
 
 }  // namespace carina::npu
