@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <future>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -46,6 +47,8 @@ inline status check_interface(const graph& original, const graph& compiled, std:
   return {};
 }
 
+inline constexpr int most_inferences = 8 * pattern_count;
+
 /// Many for a small model and few for a large one, so that verifying takes seconds.
 inline int inferences_for(const graph& g) {
   constexpr double macs_per_element = 32;  // As much work as producing an element.
@@ -61,7 +64,7 @@ inline int inferences_for(const graph& g) {
     macs += per_element * static_cast<double>(out.elements());
   }
   const int least = macs > 2e9 ? pattern_count / 2 : pattern_count;
-  return static_cast<int>(std::clamp<double>(1e9 / macs, least, 8 * pattern_count));
+  return static_cast<int>(std::clamp<double>(1e9 / macs, least, most_inferences));
 }
 
 inline std::string element_text(element_type type, bytes values, std::int64_t index) {
@@ -104,22 +107,7 @@ class verifier {
 
   result<verification> run(const verify_options& options) {
     const graph& g = original_.main();
-    input_maker maker{g, options.seed};
-    const int attempts = options.inferences > 0 ? options.inferences : inferences_for(g);
-    status refusal;
-    for (int i = 0; i < attempts && actual_.runnable() && seen_.differences.empty(); ++i) {
-      if (options.progress) options.progress(i, attempts);
-      const auto kind = static_cast<pattern>(i % pattern_count);
-      const vector<byte_vector> inputs = maker.make(kind);
-      if (status ran = run_original(inputs); !ran) {
-        // Such as a division by zero. The original defines no result, so both start afresh.
-        refusal = std::move(ran);
-        expected_ = reference::interpreter{original_};
-        actual_.reset();
-        continue;
-      }
-      compare(actual_.run(inputs), text::of("inference ", i + 1, " (", name_of(kind), "): "));
-    }
+    const status refusal = run_inferences(options);
     graph rewritten = g;
     actual_.audit_filters(g, standard_rewrites.run(rewritten) ? rewritten : g);
     seen_.findings = actual_.findings();
@@ -133,6 +121,51 @@ class verifier {
   }
 
  private:
+  /// What the original makes of one set of inputs.
+  struct expectation {
+    vector<byte_vector> inputs;
+    vector<byte_vector> outputs{};
+    status outcome{};
+  };
+
+  /// An original that is slow enough to be worth a thread runs an inference ahead on one.
+  /// Returns its last refusal, if any.
+  status run_inferences(const verify_options& options) {
+    const graph& g = original_.main();
+    input_maker maker{g, options.seed};
+    const int usual = inferences_for(g);
+    const int attempts = options.inferences > 0 ? options.inferences : usual;
+    const auto pattern_of = [](int i) { return static_cast<pattern>(i % pattern_count); };
+    const auto start = [&](int i) {
+      return std::async([&, i] { return expect(maker.make(pattern_of(i))); });
+    };
+    status refusal;
+    std::future<expectation> next;
+    for (int i = 0; i < attempts && actual_.runnable() && seen_.differences.empty(); ++i) {
+      if (options.progress) options.progress(i, attempts);
+      expectation wanted = next.valid() ? next.get() : expect(maker.make(pattern_of(i)));
+      if (!wanted.outcome) {
+        // Such as a division by zero. The original defines no result, so both start afresh.
+        refusal = std::move(wanted.outcome);
+        expected_ = reference::interpreter{original_};
+        actual_.reset();
+        continue;
+      }
+      if (usual < most_inferences && i + 1 < attempts) next = start(i + 1);
+      compare(wanted.outputs, actual_.run(wanted.inputs),
+              text::of("inference ", i + 1, " (", name_of(pattern_of(i)), "): "));
+    }
+    return refusal;
+  }
+
+  expectation expect(vector<byte_vector> inputs) {
+    expectation made{std::move(inputs)};
+    made.outcome = run_original(made.inputs);
+    for (int position = 0; position < original_.main().outputs.count(); ++position)
+      made.outputs.push_back(byte_vector{expected_.output(position)});
+    return made;
+  }
+
   status run_original(const vector<byte_vector>& inputs) {
     for (int position = 0; position < inputs.count(); ++position) {
       if (status given = expected_.set_input(position, inputs[position]); !given) return given;
@@ -143,7 +176,7 @@ class verifier {
     return {};
   }
 
-  void compare(const status& simulated, const text& when) {
+  void compare(const vector<byte_vector>& outputs, const status& simulated, const text& when) {
     const auto note = [&](const auto&... parts) {
       seen_.differences.emplace_back(text::of(when, parts...).view());
     };
@@ -154,7 +187,7 @@ class verifier {
     ++seen_.inferences;
     const graph& g = original_.main();
     for (int position = 0; position < g.outputs.count(); ++position) {
-      const bytes expected = expected_.output(position);
+      const bytes expected = outputs[position];
       const int output = g.outputs[position];
       const text wrong = difference(g.tensors[output].type, expected, actual_.output(position));
       if (!wrong.empty()) note("output ", position, ", ", tensor_label{g, output}, ", ", wrong);

@@ -54,12 +54,16 @@ struct depthwise_convolution {
     const matrix<Value> image{e.in(), depth};
     const matrix<Value> weights{e.in(1), channels};
     layer_output output{e, channels};
-    vector<sum_of<Value>> sums(channels);
+    vector<sum_of<Value>> sums(round_up(channels, matrix<Value>::chunk));
 
     for_each_window(e, [&](const vector<tap>& taps) {
       std::fill(sums.begin(), sums.end(), 0);
       for (const tap& t : taps) {
         const Value* const pixel = image.row(t.pixel);
+        if (multiplier == 1) {
+          weights.multiply_add(t.index, pixel, sums.data());
+          continue;
+        }
         for (int copy = 0; copy < multiplier; ++copy) {
           const Value* weight = weights.row(t.index) + copy;
           sum_of<Value>* sum = sums.data() + copy;

@@ -65,6 +65,20 @@ class matrix {
     return sum;
   }
 
+  /// Adds row `index` times a row of the same length, element by element, to whole chunks of sums.
+  constexpr void multiply_add(std::int64_t index, const Value* other, sum_of<Value>* sums) const {
+    constexpr int half = chunk / 2;
+    const Value* own = row(index);
+    for (std::int64_t left = columns_; left > 0; left -= half) {
+      decltype(*own * *other) products[half];
+      for (int i = 0; i < half; ++i) products[i] = own[i] * other[i];
+      for (int i = 0; i < half; ++i) sums[i] += products[i];
+      own += half;
+      other += half;
+      sums += half;
+    }
+  }
+
   /// The values in the type and with the zero point of `like`.
   constexpr byte_vector stored_as(const tensor& like) const {
     const std::int64_t count = values_.size() / pitch_ * columns_;
