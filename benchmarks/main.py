@@ -16,6 +16,7 @@ import against_vela
 import constant_evaluation
 import cycle_model
 import from_tosa
+import scaling
 from measure import ROOT, Bench, UnavailableError
 from tables import write_into_manual
 
@@ -36,6 +37,8 @@ SECTIONS: dict[str, Callable[[Bench], str]] = {
     "silicon": cycle_model.silicon,
     "efforts": constant_evaluation.efforts,
     "constant-evaluation": constant_evaluation.costs,
+    "scaling": scaling.commands,
+    "scaling-constant-evaluation": scaling.constant_evaluation,
 }
 
 

@@ -2,7 +2,8 @@
 file(GLOB engine_sources CONFIGURE_DEPENDS engine/*.cpp)
 add_library(carina_engine STATIC ${engine_sources})
 target_include_directories(carina_engine PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(carina_engine PUBLIC carina::carina)
+find_package(Threads REQUIRED)
+target_link_libraries(carina_engine PUBLIC carina::carina Threads::Threads)
 if(CARINA_SANITIZERS)
   target_compile_options(carina_engine PRIVATE -O1)
 endif()
@@ -29,9 +30,7 @@ add_library(carina_commands STATIC ${command_sources})
 target_include_directories(carina_commands SYSTEM PRIVATE ${CARINA_JSON_DIR} ${CARINA_INIH_DIR}
                            ${CARINA_MINIZIP_DIR})
 set(driver_libraries ${CARINA_INIH} ${CARINA_MINIZIP} ${CARINA_ZLIB})
-find_package(Threads REQUIRED)
-target_link_libraries(carina_commands PUBLIC carina_engine
-                      PRIVATE ${driver_libraries} Threads::Threads)
+target_link_libraries(carina_commands PUBLIC carina_engine PRIVATE ${driver_libraries})
 
 # The report's style and scripts become string literals now, so that clang-tidy finds them too.
 file(GLOB page_sources CONFIGURE_DEPENDS driver/report/page/*)
@@ -68,3 +67,9 @@ add_subdirectory(gpu)
 # What the comparisons in oracle/ drive. Only built on request.
 add_executable(dump_tensors EXCLUDE_FROM_ALL oracle/dump_tensors.cpp)
 target_link_libraries(dump_tensors PRIVATE carina_commands)
+
+# What benchmarks/scaling.py makes its models with. Only built on request.
+add_executable(scaling_model EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/benchmarks/scaling_model.cpp
+               gpu/npy.cpp)
+target_link_libraries(scaling_model PRIVATE carina_commands)
+target_compile_options(scaling_model PRIVATE -O1)
