@@ -18,10 +18,13 @@ add_compile_options($<$<CONFIG:Release>:-O2>)
 if(CARINA_SANITIZE OR CARINA_FUZZ)
   set(CARINA_SANITIZERS -fsanitize=address,undefined)
   # Optimising instrumented code is slow, and repays itself only in the engine.
-  add_compile_options(${CARINA_SANITIZERS} -O0 -g1 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
+  add_compile_options(${CARINA_SANITIZERS} -O0 -UNDEBUG -D_GLIBCXX_ASSERTIONS)
   add_link_options(${CARINA_SANITIZERS})
-  # tools/fuzz chooses at run time whether a finding is fatal.
-  add_compile_options($<IF:$<BOOL:${CARINA_FUZZ}>,-fsanitize=fuzzer-no-link,-fno-sanitize-recover=all>)
+  if(CARINA_FUZZ)
+    add_compile_options(-fsanitize=fuzzer-no-link -g1)  # tools/fuzz makes findings fatal.
+  else()
+    add_compile_options(-fno-sanitize-recover=all)
+  endif()
 endif()
 
 find_program(CARINA_CCACHE ccache)

@@ -10,6 +10,7 @@ target_link_libraries(carina_test_support PUBLIC carina::constant_evaluation)
 target_compile_options(carina_test_support PUBLIC -O0)
 if(CARINA_SANITIZERS)
   target_compile_definitions(carina_test_support PUBLIC CARINA_SANITIZED)
+  set(too_slow "--test-case-exclude=the shared models*")  # Minutes, for the whole collection.
 endif()
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS
   CARINA_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -29,7 +30,7 @@ foreach(source IN LISTS test_sources)
     target_link_libraries(${name} PRIVATE carina_commands)
   endif()
   target_link_libraries(${name} PRIVATE carina_test_support)
-  add_test(NAME ${name} COMMAND ${name})
+  add_test(NAME ${name} COMMAND ${name} ${too_slow})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endforeach()
 
@@ -66,6 +67,7 @@ set_tests_properties(callers PROPERTIES ENVIRONMENT
 
 add_test(NAME manual
   COMMAND ${CARINA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/manual/check.py $<TARGET_FILE:carina>)
+set_tests_properties(manual PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)  # GPU runtimes leak.
 add_subdirectory(report)
 
 add_executable(edges_example ${PROJECT_SOURCE_DIR}/examples/library/edges.cpp)

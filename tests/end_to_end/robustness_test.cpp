@@ -182,7 +182,7 @@ TEST_CASE_FIXTURE(workplace, "running out of memory is an error" * doctest::skip
 TEST_CASE_FIXTURE(workplace, "a full disk leaves every earlier file whole, and nothing else") {
   for (const char* format : {"tflite", "raw", "header", "c", "tflite-micro"}) {
     CAPTURE(format);
-    const std::string compile = "\"$CARINA\" net.tflite --output-format "s + format;
+    const std::string compile = R"("$CARINA" net.tflite --output-format )"s + format;
     REQUIRE_EQ(shell(compile).status, 0);
     const snapshot before = files_under(path("output"));
     // Room for the small files, but not for the model.
@@ -314,7 +314,7 @@ TEST_CASE_FIXTURE(workplace, "hostile names stay text in everything that is writ
 
   // Sources keep names out of their text altogether, but for the letters of the file's.
   CHECK_EQ(
-      shell("grep -r -e '#error' -e '%s' header output --include '*.[ch]' --include '*.[ch]pp'")
+      shell("grep -r -e '#error' -e '%s' header output --include '*.[ch]' --include '*.[ch][cp]*'")
           .status,
       1);
   save("check.py", R"(import csv, glob, json
@@ -331,7 +331,7 @@ assert len(named) > 3 and all(cell.startswith("'=cmd|'x',\"*") for cell in named
 TEST_CASE_FIXTURE(workplace, "output is the same from run to run, on one core or all") {
   const char* const other = std::getenv("CARINA_OTHER_DRIVER");  // Built by another compiler.
   const std::string programs[] = {"\"$CARINA\"",
-                                  "MALLOC_PERTURB_=85 taskset -c \"$core\" \"$CARINA\"",
+                                  R"(MALLOC_PERTURB_=85 taskset -c "$core" "$CARINA")",
                                   other != nullptr ? "\"$CARINA_OTHER_DRIVER\"" : "\"$CARINA\""};
   std::vector<snapshot> results;
   for (const std::string& program : programs) {

@@ -156,7 +156,7 @@ class vandal : test::dice {
                                          : pick({int8, uint8, int16, int32, int64, float32});
     const bool all = one_in(2);
     for (tensor& t : g_.tensors) {
-      if (&t != &chosen && !(all && t.type == before)) continue;
+      if (&t != &chosen && (!all || t.type != before)) continue;
       t.type = after;
       for (std::int32_t& point : t.quantisation.zero_points) {
         point = static_cast<std::int32_t>(range_of(after).clamp(point));

@@ -55,7 +55,8 @@ struct input_reader {
 
 void require(bool holds, const auto&... complaint) {
   if (holds) return;
-  std::fputs(text::of("Broken promise: ", complaint..., '\n', '\0').view().data(), stderr);
+  const text line = text::of("Broken promise: ", complaint..., '\n');
+  std::fwrite(line.view().data(), 1, line.view().size(), stderr);
   std::abort();
 }
 

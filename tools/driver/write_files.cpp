@@ -54,7 +54,8 @@ class new_folders {
     std::error_code error;
     fs::path so_far;
     for (const fs::path& part : folder) {
-      if (fs::create_directory(so_far /= part, error)) made_.push_back(so_far);
+      so_far /= part;
+      if (fs::create_directory(so_far, error)) made_.push_back(so_far);
       if (error) return fail(folder.string(), ": cannot create the folder: ", error.message());
     }
     return {};
