@@ -4626,6 +4626,20 @@ class matrix {
     return sum;
   }
 
+  /// Adds row `index` times a row of the same length, element by element, to whole chunks of sums.
+  constexpr void multiply_add(std::int64_t index, const Value* other, sum_of<Value>* sums) const {
+    constexpr int half = chunk / 2;
+    const Value* own = row(index);
+    for (std::int64_t left = columns_; left > 0; left -= half) {
+      decltype(*own * *other) products[half];
+      for (int i = 0; i < half; ++i) products[i] = own[i] * other[i];
+      for (int i = 0; i < half; ++i) sums[i] += products[i];
+      own += half;
+      other += half;
+      sums += half;
+    }
+  }
+
   /// The values in the type and with the zero point of `like`.
   constexpr byte_vector stored_as(const tensor& like) const {
     const std::int64_t count = values_.size() / pitch_ * columns_;
@@ -4906,12 +4920,16 @@ struct depthwise_convolution {
     const matrix<Value> image{e.in(), depth};
     const matrix<Value> weights{e.in(1), channels};
     layer_output output{e, channels};
-    vector<sum_of<Value>> sums(channels);
+    vector<sum_of<Value>> sums(round_up(channels, matrix<Value>::chunk));
 
     for_each_window(e, [&](const vector<tap>& taps) {
       std::fill(sums.begin(), sums.end(), 0);
       for (const tap& t : taps) {
         const Value* const pixel = image.row(t.pixel);
+        if (multiplier == 1) {
+          weights.multiply_add(t.index, pixel, sums.data());
+          continue;
+        }
         for (int copy = 0; copy < multiplier; ++copy) {
           const Value* weight = weights.row(t.index) + copy;
           sum_of<Value>* sum = sums.data() + copy;
@@ -24332,6 +24350,8 @@ constexpr void consider_two_ended(const collision_graph& graph,
                                   const vector<memory_object>& objects, std::int64_t goal_bytes,
                                   int patience, order_search& search) {
   const auto is_small = [&](int i) { return graph.size_bytes(i) * 24 < goal_bytes; };
+  // A long chain needs a little backtracking all along it.
+  const int spare_steps = patience * std::max(graph.count() / 50, 2);
   // An object is taken when it is born, when it dies, or when its largest neighbour is born.
   for (int rule = 0; rule < 3 && !search.done(); ++rule) {
     vector<int> order = order_by(graph.count(), [&](int i) {
@@ -24347,7 +24367,7 @@ constexpr void consider_two_ended(const collision_graph& graph,
     two_ended_search ends{graph, objects, std::move(order)};
     for (std::int64_t spare = 0; goal_bytes + spare < search.best().size_bytes;
          spare = round_up(2 * spare + goal_bytes / 64 + 1, address_alignment)) {
-      if (!ends.fit(goal_bytes + spare, 2 * patience)) continue;
+      if (!ends.fit(goal_bytes + spare, spare_steps)) continue;
       search.consider(order_by(graph.count(), [&](int i) {
         return std::pair{is_small(i), is_small(i) ? -graph.size_bytes(i) : ends.offsets()[i]};
       }));
@@ -28256,7 +28276,7 @@ namespace carina::npu {
 class version_planners {
  public:
   constexpr version_planners(const problem& plain, const problem& frugal, int most_buffers)
-      : problems_{plain, frugal}, most_buffers_{most_buffers} {}
+      : plain_{plain}, frugal_{frugal}, most_buffers_{most_buffers} {}
   version_planners(const version_planners&) = delete;
   version_planners(version_planners&&) = delete;
   version_planners& operator=(const version_planners&) = delete;
@@ -28265,19 +28285,20 @@ class version_planners {
     for (const planner* each : made_) delete each;
   }
 
-  constexpr bool differ() const { return &problems_[0].program != &problems_[1].program; }
-  constexpr planner& plain() { return planner_for(0); }
-  constexpr planner& frugal() { return planner_for(differ() ? 1 : 0); }
+  constexpr bool differ() const { return plain_.version != frugal_.version; }
+  constexpr planner& plain() { return planner_for(plain_); }
+  constexpr planner& frugal() { return planner_for(frugal_); }
 
  private:
-  constexpr planner& planner_for(int version) {
-    if (made_[version] == nullptr) made_[version] = new planner{problems_[version], most_buffers_};
-    return *made_[version];
+  constexpr planner& planner_for(const problem& p) {
+    if (made_[p.version] == nullptr) made_[p.version] = new planner{p, most_buffers_};
+    return *made_[p.version];
   }
 
-  problem problems_[2];
+  problem plain_;
+  problem frugal_;
   int most_buffers_;
-  planner* made_[2]{};
+  planner* made_[2]{};  ///< By version.
 };
 
 }  // namespace carina::npu
@@ -28535,14 +28556,8 @@ class schedule_search {
     if (!planners_.differ() || !frugal.problem().target.has_cache()) return best;
     planner& plain = planners_.plain();
     if (!exceeds(frugal.ample_cycles(), plain.ample_cycles(), 0.01)) return best;
-    const auto beats_best = [&](const candidate& c) {
-      return size_score(c, plain.methods()) < size_score(best, plain.methods());
-    };
     candidate rival = plain.plan(plain.draft_for(best.sram_bytes));
-    if (!beats_best(rival)) return best;
-    best = std::move(rival);
-    rival = nearly_smallest(plain);
-    if (beats_best(rival)) return rival;
+    if (size_score(rival, plain.methods()) < size_score(best, plain.methods())) return rival;
     return best;
   }
 
