@@ -414,4 +414,22 @@ TEST_CASE("what Vela 5.1 miscompiles for the U85") {
       });
 }
 
+TEST_CASE("a layer whose bias could overflow TFLite's sum stays on the CPU") {
+  const auto with_weight = [](std::int64_t weight) {
+    sketch s{0};
+    const int x = s.input({.shape = {1, 4}, .quantisation = per_tensor(0x1p-13F)});
+    const int weights = s.constant({.shape = {2, 4}, .quantisation = per_tensor(0x1p-13F)},
+                                   {1, 2, 3, 4, weight, 0, 0, 0});
+    const int bias = s.constant({.type = int32, .shape = {2}}, {0, INT32_MIN});
+    s.finish_with<op::fully_connected>({x, weights, bias}, {}, {per_tensor(1)});
+    return trial{*s.finish(), 0};
+  };
+  const trial overflowing = with_weight(100);
+  CHECK_CONTAINS(overflowing.on_cpu, "could overflow");
+  CHECK_EQ(overflowing.faults, "");
+  // Converters give dead channels just such a bias.
+  const trial dead = with_weight(0);
+  CHECK_EQ(dead.on_cpu + dead.faults, "");
+}
+
 }  // namespace

@@ -57,8 +57,12 @@ constexpr filter filter_over(const tensor& weights, filter::steps step, size_2d 
 constexpr void add_channel(context& c, filter& f, std::int64_t bias, sum_scaling scale,
                            std::int64_t magnitude) {
   f.channels.push_back({bias, scale.scaling()});
+  // TFLite adds the bias to a sum of 8-bit products in 32 bits, and the hardware in 40.
+  const bool wraps = magnitude <= UINT8_MAX && scale.factor.value != 0 && !c.attributes().stated;
+  const std::int64_t largest =
+      std::min<std::int64_t>(scale.largest_sum(), wraps ? INT32_MAX : INT64_MAX);
   const std::int64_t headroom =
-      scale.largest_sum() - std::max<std::int64_t>(saturate<int>(bias), -1 - saturate<int>(bias));
+      largest - std::max<std::int64_t>(saturate<int>(bias), -1 - saturate<int>(bias));
   const std::int64_t allowed = std::min(largest_total_weight, headroom / magnitude);
   if (std::int64_t{f.size.area()} * f.inputs * largest_weight <= allowed) return;
   if (const std::int64_t total = total_weight(f, f.outputs() - 1); total > allowed) {
@@ -135,7 +139,7 @@ inline constexpr constraint symmetric_weights{
 
 inline constexpr constraint bounded_sums{
     "The magnitudes of one output channel's weights add up to at most 8,323,072, and no sum can "
-    "overflow when it is scaled.",
+    "overflow when its bias is added or it is scaled.",
     "split the layer along its input channels, or calibrate it again"};
 
 }  // namespace carina::npu
