@@ -5,6 +5,7 @@ option(CARINA_BUILD_DRIVER "Build the carina command" ${PROJECT_IS_TOP_LEVEL})
 option(CARINA_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(CARINA_INSTALL "Install the package" ${PROJECT_IS_TOP_LEVEL})
 option(CARINA_WERROR "Treat warnings as errors" OFF)
+option(CARINA_UNITY "Compile the commands as one source, which is quicker from scratch" OFF)
 option(CARINA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(CARINA_FUZZ "The same, and build the fuzzers, which need Clang" OFF)
 

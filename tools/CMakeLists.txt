@@ -27,6 +27,9 @@ target_include_directories(carina_engine SYSTEM PUBLIC ${CARINA_FLATBUFFERS_DIR}
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS driver/*.cpp)
 list(FILTER command_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(carina_commands STATIC ${command_sources})
+# The page has another kind of JSON than the rest.
+set_target_properties(carina_commands PROPERTIES UNITY_BUILD ${CARINA_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+set_property(SOURCE driver/report/page.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(carina_commands SYSTEM PRIVATE ${CARINA_JSON_DIR} ${CARINA_INIH_DIR}
                            ${CARINA_MINIZIP_DIR})
 set(driver_libraries ${CARINA_INIH} ${CARINA_MINIZIP} ${CARINA_ZLIB})

@@ -12,7 +12,7 @@ namespace {
 using json = nlohmann::ordered_json;
 using cell = std::variant<std::string, std::int64_t, double>;
 /// Headings with their values.
-using row = std::vector<std::pair<std::string, cell>>;
+using csv_row = std::vector<std::pair<std::string, cell>>;
 
 constexpr int area_count = reported_areas.size();
 
@@ -39,10 +39,10 @@ double gib_per_second(const npu::target& t, int area) {
   return 0;
 }
 
-row summary_of(const figures& all) {
+csv_row summary_of(const figures& all) {
   const chosen_target& chosen = all.job.chosen;
   const npu::target& t = chosen.target;
-  row cells;
+  csv_row cells;
   const auto add = [&](std::string heading, cell value) {
     cells.emplace_back(std::move(heading), std::move(value));
   };
@@ -93,7 +93,7 @@ row summary_of(const figures& all) {
   return cells;
 }
 
-row row_for(const layer_figures& layer, const figures& all) {
+csv_row row_for(const layer_figures& layer, const figures& all) {
   const work_figures& work = layer.work;
   return {{"Original Operator", std::string{layer.type}},
           {"NNG Operator", std::string{layer.type}},
@@ -136,14 +136,14 @@ std::string csv_field(double value) {
   return field.find('.') == std::string::npos ? field + ".0" : field;
 }
 
-byte_vector csv_of(const row& headings, const std::vector<row>& rows) {
+byte_vector csv_of(const csv_row& headings, const std::vector<csv_row>& rows) {
   text out;
-  const auto add_line = [&out](const row& cells, auto field_of) {
+  const auto add_line = [&out](const csv_row& cells, auto field_of) {
     for (const auto& each : cells) out.append(&each == cells.data() ? "" : ",", field_of(each));
     out.append('\n');
   };
   add_line(headings, [](const auto& each) { return each.first; });
-  for (const row& cells : rows) {
+  for (const csv_row& cells : rows) {
     add_line(cells, [](const auto& each) {
       return std::visit([](const auto& value) { return csv_field(value); }, each.second);
     });
@@ -151,8 +151,8 @@ byte_vector csv_of(const row& headings, const std::vector<row>& rows) {
   return byte_vector{bytes{out.view()}};
 }
 
-std::vector<row> layer_rows(const figures& all) {
-  std::vector<row> rows;
+std::vector<csv_row> layer_rows(const figures& all) {
+  std::vector<csv_row> rows;
   rows.reserve(all.layers.size());
   for (const layer_figures& layer : all.layers) rows.push_back(row_for(layer, all));
   return rows;
@@ -169,7 +169,7 @@ std::string shown(const cell& value) {
 output_file summary_csv(const figures& all) {
   std::string system = all.job.chosen.system;
   std::ranges::replace(system, '/', '_');
-  const row cells = summary_of(all);
+  const csv_row cells = summary_of(all);
   return {all.job.network + "_summary_" + system + ".csv", csv_of(cells, {cells})};
 }
 
@@ -180,7 +180,7 @@ output_file per_layer_csv(const figures& all) {
 void print_layer_table(const figures& all) {
   static constexpr std::size_t widths[] = {20, 20, 6,  13, 16, 10, 17, 10,
                                            10, 10, 10, 11, 10, 14, 12, 4};
-  const row headings = row_for({}, all);
+  const csv_row headings = row_for({}, all);
   const auto print_row = [&](auto field_at) {
     std::string line;
     for (std::size_t i = 0; i < headings.size(); ++i) {
@@ -194,7 +194,7 @@ void print_layer_table(const figures& all) {
   print_line("Performance for NPU Graph ", printable(all.job.network), " (modelled)");
   print_row([&](std::size_t i) { return headings[i].first; });
   print_row([](std::size_t i) { return std::string(widths[i], '-'); });
-  for (const row& cells : layer_rows(all)) {
+  for (const csv_row& cells : layer_rows(all)) {
     print_row([&](std::size_t i) { return shown(cells[i].second); });
   }
   print_line();

@@ -48,7 +48,7 @@ status run_sweep(const sweep_arguments& arguments) {
     return engine::sweep(std::move(input->model), chosen->target);
   });
   if (!curve) return about(arguments.model, curve.error());
-  (arguments.json ? print_json : print_table)(*curve);
+  arguments.json ? print_json(*curve) : print_table(*curve);
   return {};
 }
 
