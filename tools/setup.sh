@@ -8,6 +8,7 @@ build_packages=(g++ cmake ninja-build libboost-dev libflatbuffers-dev libcli11-d
 # Without these, only the GPU commands are left out.
 gpu_packages=(opencl-clhpp-headers ocl-icd-opencl-dev libepoxy-dev libgles2)
 sanitizer_packages=(clang-19 libclang-rt-19-dev llvm-19)  # The last names functions in a report.
+lint_packages=(git clang-19 clang-format-19 clang-tidy-19 libclang-19-dev llvm-19-dev libclblast-dev)
 
 # Where packages are unpacked for a user who cannot install them.
 unpacked=$PWD/.deps
