@@ -113,7 +113,8 @@ def speed_table(bench: Bench, models: list[Path], targets: list[Hardware]) -> st
             memory = mean_and_worst(ratios(pairs, setting, "peak_kib"))
             rows.append([hardware.name, setting, speed, spread, memory])
     heading = ["Target", "Setting", "Times as fast", "Median ms (longest)", "Peak memory"]
-    note = f"Machine: {machine()}. Each time is the least of {runs} runs."
+    taken = "that of one run" if runs == 1 else f"the least of {runs} runs"
+    note = f"Machine: {machine()}. Each time is {taken}."
     return f"{table(heading, rows, labels=2)}\n\n{paragraph(note)}"
 
 
